@@ -2270,7 +2270,8 @@ class Ops(BaseOps):
         exit_without_error: bool = False,
         name: str | None = None,
     ) -> Abort:
-        """Builds the op `Abort`.
+        """Ends the whole process when it runs, with a crash or, if asked, with exit
+        status 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort
         """
@@ -2278,7 +2279,19 @@ class Ops(BaseOps):
     def abs(
         self, x: OperandLike[T_Float_Signed], *, name: str | None = None
     ) -> Abs[T_Float_Signed]:
-        """Builds the op `Abs`.
+        """Takes the absolute value of each element of a real tensor.
+
+        For complex numbers there is `ComplexAbs`.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.abs([-2, 0, 3]).numpy().tolist()
+            [2, 0, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abs
         """
@@ -2290,7 +2303,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulateNV2[T_Number_Quantized]:
-        """Builds the op `AccumulateNV2`.
+        """Sums tensors of one `shape` as each becomes ready, to save memory; runs only
+        in a graph.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -2306,7 +2320,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulatorApplyGradient:
-        """Builds the op `AccumulatorApplyGradient`.
+        """Adds a gradient to an accumulator unless its `local_step` is stale, by a
+        reference handle; use `ResourceAccumulatorApplyGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2317,7 +2332,8 @@ class Ops(BaseOps):
     def accumulator_num_accumulated(
         self, handle: Operand[String], *, name: str | None = None
     ) -> AccumulatorNumAccumulated:
-        """Builds the op `AccumulatorNumAccumulated`.
+        """Counts the gradients that an accumulator now holds, by a reference handle;
+        use `ResourceAccumulatorNumAccumulated`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2335,7 +2351,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulatorSetGlobalStep:
-        """Builds the op `AccumulatorSetGlobalStep`.
+        """Sets the step before which an accumulator drops gradients as stale, by a
+        reference handle; use `ResourceAccumulatorSetGlobalStep`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2351,7 +2368,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AccumulatorTakeGradient[Dtype_Number_Quantized]:
-        """Builds the op `AccumulatorTakeGradient`.
+        """Waits for `num_required` gradients, then empties an accumulator and gives
+        their mean or sum, by a reference handle; use `ResourceAccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2362,7 +2380,17 @@ class Ops(BaseOps):
     def acos(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Acos[T_Float_Complex]:
-        """Builds the op `Acos`.
+        """Takes the arccosine (inverse cosine) of each element, in radians.
+
+        Args:
+            x: Cosines, of any shape. A real value outside [-1, 1] gives NaN.
+
+        Outputs:
+            y: Angles from 0 to pi, in the shape of `x`.
+
+        Example:
+            >>> ops.acos([1.0, 0.0, -1.0]).numpy().tolist()
+            [0.0, 1.5708, 3.1416]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Acos
         """
@@ -2370,7 +2398,7 @@ class Ops(BaseOps):
     def acosh(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Acosh[T_Float_Complex]:
-        """Builds the op `Acosh`.
+        """Takes the inverse hyperbolic cosine of each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Acosh
         """
@@ -2382,7 +2410,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Add[T_Float_Signed_Complex_String_UInt8]:
-        """Builds the op `Add`.
+        """Adds `x` and `y` element by element, or joins strings; for numbers use
+        `AddV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Add
         """
@@ -2397,7 +2426,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddManySparseToTensorsMap:
-        """Builds the stateful op `AddManySparseToTensorsMap`.
+        """Stores each row of a batched sparse tensor in a shared map, and gives an
+        int64 handle for each.
 
         Outputs:
             sparse_handles: A tensor of int64.
@@ -2411,10 +2441,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AddN[T_Number_Quantized_Variant]:
-        """Builds the op `AddN`.
+        """Adds any number of tensors of one shape, element by element.
 
         Args:
-            inputs: A list of `N` tensors of dtype `T`, at least 1.
+            inputs: The tensors to add. They do not broadcast. A list of `N` tensors of
+                dtype `T`, at least 1.
+
+        Outputs:
+            sum: Their total, in the same shape.
+
+        Example:
+            >>> ops.add_n([[1, 2], [10, 20], [100, 200]]).numpy().tolist()
+            [111, 222]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddN
         """
@@ -2429,7 +2467,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddSparseToTensorsMap:
-        """Builds the stateful op `AddSparseToTensorsMap`.
+        """Stores one sparse tensor in a shared map, and gives an int64 handle for it.
 
         Outputs:
             sparse_handle: A tensor of int64.
@@ -2444,7 +2482,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AddV2[T_Number]:
-        """Builds the op `AddV2`.
+        """Adds `x` and `y` element by element, with broadcasting.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.add_v2([[1], [2]], [10, 20]).numpy().tolist()
+            [[11, 21], [12, 22]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddV2
         """
@@ -2459,7 +2508,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustContrast:
-        """Builds the op `AdjustContrast`.
+        """Changes the contrast of images and clips the result, and is removed; use
+        `AdjustContrastv2`.
 
         Removed in GraphDef version 2; use AdjustContrastv2.
 
@@ -2476,10 +2526,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustContrastv2[T_Float16Or32]:
-        """Builds the op `AdjustContrastv2`.
+        """Changes the contrast of images by scaling each pixel's distance from its
+        channel's mean.
+
+        Args:
+            images: Shape [..., height, width, channels].
+            contrast_factor: A scalar; 1 changes nothing, and 0 leaves only the mean.
+
+        Outputs:
+            output: It has the shape of `images`, and is not clipped.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> image = np.float32([1, 3]).reshape(1, 2, 1)
+            >>> ops.adjust_contrastv2(image, 2.0).numpy().ravel().tolist()
+            [0.0, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustContrastv2
         """
@@ -2491,7 +2554,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustHue[T_Float16Or32]:
-        """Builds the op `AdjustHue`.
+        """Rotates the hue of RGB images by `delta`, a fraction of the color wheel.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -2506,7 +2569,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AdjustSaturation[T_Float16Or32]:
-        """Builds the op `AdjustSaturation`.
+        """Multiplies the color saturation of RGB images by `scale`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -2522,13 +2585,25 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> All:
-        """Builds the op `All`.
+        """Tests whether all booleans along the given axes are true (reduces by logical
+        and).
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
 
         Outputs:
-            output: A tensor of bool.
+            output: The results, shaped as `input` without the reduced axes. A tensor of
+                bool.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.all([[True, False], [True, True]], 1).numpy().tolist()
+            [False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/All
         """
@@ -2544,7 +2619,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> AllCandidateSampler:
-        """Builds the stateful op `AllCandidateSampler`.
+        """Picks every class from 0 to `num_sampled` - 1 as a candidate, with no
+        randomness.
 
         Args:
             num_true: At least 1.
@@ -2568,7 +2644,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AllToAll[T_Number_Quantized_Bool]:
-        """Builds the stateful op `AllToAll`.
+        """Splits each TPU replica's tensor, swaps the pieces within its group, and
+        concatenates them.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AllToAll
         """
@@ -2580,10 +2657,21 @@ class Ops(BaseOps):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Angle[Tout_Float32Or64_default_Float32]:
-        """Builds the op `Angle`.
+        """Gives the phase angle (argument) of each complex number, in radians.
+
+        Args:
+            input: Complex numbers of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: Angles from -pi to pi, in the shape of `input`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.angle([1 + 0j, 1j]).numpy().tolist()
+            [0.0, 1.5708]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Angle
         """
@@ -2595,7 +2683,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousHashTable:
-        """Builds the stateful op `AnonymousHashTable`.
+        """Creates an unshared lookup table that is filled once, and freed with its last
+        handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -2610,7 +2699,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousIterator:
-        """Builds the stateful op `AnonymousIterator`.
+        """Creates an unshared dataset iterator that is never freed automatically; use
+        `AnonymousIteratorV3`.
 
         Args:
             output_types: Its length is at least 1.
@@ -2629,7 +2719,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV2:
-        """Builds the stateful op `AnonymousIteratorV2`.
+        """Creates an unshared dataset iterator and a deleter that frees it; use
+        `AnonymousIteratorV3`.
 
         Args:
             output_types: Its length is at least 1.
@@ -2649,7 +2740,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV3:
-        """Builds the stateful op `AnonymousIteratorV3`.
+        """Creates an unshared dataset iterator that is freed with its last handle.
 
         Args:
             output_types: Its length is at least 1.
@@ -2664,7 +2755,8 @@ class Ops(BaseOps):
     def anonymous_memory_cache(
         self, *, name: str | None = None
     ) -> AnonymousMemoryCache:
-        """Builds the stateful op `AnonymousMemoryCache`.
+        """Creates an unshared in-memory cache for `CacheDatasetV2`, and a deleter that
+        frees it.
 
         Outputs:
             handle: A tensor of resource.
@@ -2681,7 +2773,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIterator:
-        """Builds the stateful op `AnonymousMultiDeviceIterator`.
+        """Creates an unshared iterator that feeds several devices, and its deleter; use
+        `AnonymousMultiDeviceIteratorV3`.
 
         Args:
             devices: Its length is at least 1.
@@ -2703,7 +2796,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIteratorV3:
-        """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
+        """Creates an unshared iterator that feeds several devices and is freed with its
+        last handle.
 
         Args:
             devices: Its length is at least 1.
@@ -2727,7 +2821,8 @@ class Ops(BaseOps):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> AnonymousMutableDenseHashTable:
-        """Builds the stateful op `AnonymousMutableDenseHashTable`.
+        """Creates an unshared, changeable open-addressing table that is freed with its
+        last handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -2742,7 +2837,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousMutableHashTable:
-        """Builds the stateful op `AnonymousMutableHashTable`.
+        """Creates an unshared, changeable table of scalars that is freed with its last
+        handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -2758,7 +2854,8 @@ class Ops(BaseOps):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> AnonymousMutableHashTableOfTensors:
-        """Builds the stateful op `AnonymousMutableHashTableOfTensors`.
+        """Creates an unshared, changeable table of vectors that is freed with its last
+        handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -2773,7 +2870,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousRandomSeedGenerator:
-        """Builds the stateful op `AnonymousRandomSeedGenerator`.
+        """Creates a source of changing seeds for shuffling a dataset, and its deleter;
+        use `AnonymousSeedGenerator`.
 
         Outputs:
             handle: A tensor of resource.
@@ -2790,7 +2888,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AnonymousSeedGenerator:
-        """Builds the stateful op `AnonymousSeedGenerator`.
+        """Creates a source of fixed or changing seeds for shuffling a dataset, and its
+        deleter.
 
         Outputs:
             handle: A tensor of resource.
@@ -2807,13 +2906,25 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Any:
-        """Builds the op `Any`.
+        """Tests whether any boolean along the given axes is true (reduces by logical
+        or).
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
 
         Outputs:
-            output: A tensor of bool.
+            output: The results, shaped as `input` without the reduced axes. A tensor of
+                bool.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.any([[True, False], [False, False]], 1).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Any
         """
@@ -2833,7 +2944,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdaMax[T_Number_Quantized]:
-        """Builds the op `ApplyAdaMax`.
+        """Updates a reference variable by one step of AdaMax, the infinity-norm form of
+        Adam.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -2859,7 +2971,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdadelta[T_Number_Quantized]:
-        """Builds the op `ApplyAdadelta`.
+        """Updates a reference variable by one step of Adadelta.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -2883,7 +2995,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagrad[T_Number_Quantized]:
-        """Builds the op `ApplyAdagrad`.
+        """Updates a reference variable by one step of Adagrad, with no epsilon.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -2909,7 +3021,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdagradDA[T_Number_Quantized]:
-        """Builds the op `ApplyAdagradDA`.
+        """Updates a reference variable by one step of Adagrad dual averaging.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -2934,7 +3046,8 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagradV2[T_Number_Quantized]:
-        """Builds the op `ApplyAdagradV2`.
+        """Updates a reference variable by one step of Adagrad, with `epsilon` in the
+        divisor.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -2963,7 +3076,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyAdam[T_Number_Quantized]:
-        """Builds the op `ApplyAdam`.
+        """Updates a reference variable by one step of Adam.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -2989,7 +3102,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAddSign[T_Number_Quantized]:
-        """Builds the op `ApplyAddSign`.
+        """Updates a reference variable by one step of AddSign, which goes further where
+        gradient and average agree in sign.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3016,7 +3130,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyCenteredRMSProp[T_Number_Quantized]:
-        """Builds the op `ApplyCenteredRMSProp`.
+        """Updates a reference variable by one step of centered RMSProp, which divides
+        by the gradient's deviation.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3045,7 +3160,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrl[T_Number_Quantized]:
-        """Builds the op `ApplyFtrl`.
+        """Updates a reference variable by one step of FTRL-Proximal.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3074,7 +3189,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrlV2[T_Number_Quantized]:
-        """Builds the op `ApplyFtrlV2`.
+        """Updates a reference variable by one step of FTRL-Proximal with L2 shrinkage.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3096,7 +3211,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyGradientDescent[T_Number_Quantized]:
-        """Builds the op `ApplyGradientDescent`.
+        """Updates a reference variable by one step of plain gradient descent (SGD).
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3119,7 +3234,7 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyMomentum[T_Number_Quantized]:
-        """Builds the op `ApplyMomentum`.
+        """Updates a reference variable by one step of gradient descent with momentum.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3144,7 +3259,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyPowerSign[T_Number_Quantized]:
-        """Builds the op `ApplyPowerSign`.
+        """Updates a reference variable by one step of PowerSign, which scales
+        exponentially by agreement in sign.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3168,7 +3284,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalAdagrad[T_Number_Quantized]:
-        """Builds the op `ApplyProximalAdagrad`.
+        """Updates a reference variable by one step of proximal Adagrad, with L1 and L2
+        penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3191,7 +3308,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalGradientDescent[T_Number_Quantized]:
-        """Builds the op `ApplyProximalGradientDescent`.
+        """Updates a reference variable by one step of proximal gradient descent, with
+        L1 and L2 penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3216,7 +3334,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyRMSProp[T_Number_Quantized]:
-        """Builds the op `ApplyRMSProp`.
+        """Updates a reference variable by one step of RMSProp.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3241,7 +3359,8 @@ class Ops(BaseOps):
         aggregate_to_topk: bool = True,
         name: str | None = None,
     ) -> ApproxTopK[T_Float_but_Float64]:
-        """Builds the op `ApproxTopK`.
+        """Finds approximately the `k` largest values along an axis, with indices; the
+        smallest need XLA.
 
         Args:
             k: At least 0.
@@ -3261,7 +3380,8 @@ class Ops(BaseOps):
         tolerance: float = 1e-05,
         name: str | None = None,
     ) -> ApproximateEqual:
-        """Builds the op `ApproximateEqual`.
+        """Tests whether `x` and `y`, of one shape, differ by at most `tolerance`,
+        element by element.
 
         Outputs:
             z: A tensor of bool.
@@ -3279,10 +3399,22 @@ class Ops(BaseOps):
         ] = Int64,
         name: str | None = None,
     ) -> ArgMax[Output_type_Int16Or32Or64_UInt16_default_Int64]:
-        """Builds the op `ArgMax`.
+        """Finds the index of the maximum along one axis.
+
+        Args:
+            input: The values to search, of rank 1 or more.
+            dimension: The axis to search, a scalar. A negative one counts from the end.
+            output_type: The dtype of the indices.
+
+        Outputs:
+            output: The indices, shaped as `input` without that axis.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.arg_max([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
+            [1, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ArgMax
         """
@@ -3295,10 +3427,22 @@ class Ops(BaseOps):
         output_type: type[Output_type_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> ArgMin[Output_type_Int32Or64_default_Int64]:
-        """Builds the op `ArgMin`.
+        """Finds the index of the minimum along one axis.
+
+        Args:
+            input: The values to search, of rank 1 or more.
+            dimension: The axis to search, a scalar. A negative one counts from the end.
+            output_type: The dtype of the indices.
+
+        Outputs:
+            output: The indices, shaped as `input` without that axis.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.arg_min([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
+            [0, 1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ArgMin
         """
@@ -3314,10 +3458,25 @@ class Ops(BaseOps):
         fill: str | bytes = "",
         name: str | None = None,
     ) -> AsString:
-        """Builds the op `AsString`.
+        """Formats each number or boolean as a string, with a chosen precision and
+        width.
+
+        Args:
+            input: Values of any shape.
+            precision: The digits after the point, for floats; -1 means six.
+            scientific: Whether floats have an exponent.
+            shortest: Whether floats take the shorter of the two notations.
+            width: The least length, reached by padding on the left; -1 for none.
+            fill: "0" pads with zeros; empty pads with spaces.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.as_string([3.14159, 2.0], precision=2).numpy().tolist()
+            [b'3.14', b'2.00']
+            >>> ops.as_string([7], width=3, fill="0").numpy().tolist()
+            [b'007']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AsString
         """
@@ -3325,7 +3484,17 @@ class Ops(BaseOps):
     def asin(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Asin[T_Float_Complex]:
-        """Builds the op `Asin`.
+        """Takes the arcsine (inverse sine) of each element, in radians.
+
+        Args:
+            x: Sines, of any shape. A real value outside [-1, 1] gives NaN.
+
+        Outputs:
+            y: Angles from -pi/2 to pi/2, in the shape of `x`.
+
+        Example:
+            >>> ops.asin([0.0, 1.0]).numpy().tolist()
+            [0.0, 1.5708]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Asin
         """
@@ -3333,7 +3502,7 @@ class Ops(BaseOps):
     def asinh(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Asinh[T_Float_Complex]:
-        """Builds the op `Asinh`.
+        """Takes the inverse hyperbolic sine of each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Asinh
         """
@@ -3346,10 +3515,23 @@ class Ops(BaseOps):
         summarize: int = 3,
         name: str | None = None,
     ) -> Assert:
-        """Builds the stateful op `Assert`.
+        """Fails with an error that shows `data` if `condition` is false.
+
+        In a graph it runs only if it is fetched, or is a control input of an op
+        that runs.
 
         Args:
-            data: A list of tensors of dtypes `T`, at least 1.
+            condition: A scalar that must be true.
+            data: The tensors to show in the error. A list of tensors of dtypes `T`, at
+                least 1.
+            summarize: How many entries of each tensor to show.
+
+        Example:
+            >>> try:
+            ...     ops.assert_(False, ["too big:", 7])
+            ... except EngineError as error:
+            ...     print("[too big:] [7]" in str(error))
+            True
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Assert
         """
@@ -3363,7 +3545,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssertCardinalityDataset:
-        """Builds the op `AssertCardinalityDataset`.
+        """Declares how many elements a dataset has, and fails while reading if that is
+        wrong.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3385,7 +3568,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssertNextDataset:
-        """Builds the op `AssertNextDataset`.
+        """Checks that the next steps in a dataset pipeline have the given names.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3407,7 +3590,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssertPrevDataset:
-        """Builds the op `AssertPrevDataset`.
+        """Checks that the earlier steps in a dataset pipeline have the given names and
+        attrs.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3429,7 +3613,7 @@ class Ops(BaseOps):
         use_locking: bool = True,
         name: str | None = None,
     ) -> Assign[T_Any]:
-        """Builds the op `Assign`.
+        """Sets a reference variable to `value`, and passes the reference on.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -3448,7 +3632,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignAdd[T_Number_Quantized]:
-        """Builds the op `AssignAdd`.
+        """Increases a reference variable by `value`, and passes the reference on.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -3466,7 +3650,17 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssignAddVariableOp:
-        """Builds the stateful op `AssignAddVariableOp`.
+        """Increases a resource variable by `value`, in place.
+
+        Args:
+            resource: The variable's handle.
+            value: It has exactly the variable's shape; nothing is broadcast.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [1, 2])
+            >>> _ = ops.assign_add_variable_op(v.handle, [10, 10])
+            >>> v.numpy().tolist()
+            [11, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignAddVariableOp
         """
@@ -3479,7 +3673,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignSub[T_Number_Quantized]:
-        """Builds the op `AssignSub`.
+        """Decreases a reference variable by `value`, and passes the reference on.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -3497,7 +3691,17 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> AssignSubVariableOp:
-        """Builds the stateful op `AssignSubVariableOp`.
+        """Decreases a resource variable by `value`, in place.
+
+        Args:
+            resource: The variable's handle.
+            value: It has exactly the variable's shape; nothing is broadcast.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [5, 7])
+            >>> _ = ops.assign_sub_variable_op(v.handle, [1, 2])
+            >>> v.numpy().tolist()
+            [4, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignSubVariableOp
         """
@@ -3510,7 +3714,19 @@ class Ops(BaseOps):
         validate_shape: bool = False,
         name: str | None = None,
     ) -> AssignVariableOp:
-        """Builds the stateful op `AssignVariableOp`.
+        """Sets a resource variable to `value`, initializing it if it is new.
+
+        Args:
+            resource: The variable's handle.
+            value: The new value, in the variable's dtype.
+            validate_shape: Whether to fail if the shape differs from that of the old
+                value.
+
+        Example:
+            >>> v = ops.var_handle_op(Int32, [2])
+            >>> _ = ops.assign_variable_op(v, [1, 2])
+            >>> ops.read_variable_op(v, Int32).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignVariableOp
         """
@@ -3524,7 +3740,8 @@ class Ops(BaseOps):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> AssignVariableXlaConcatND:
-        """Builds the stateful op `AssignVariableXlaConcatND`.
+        """Joins a grid of tiles along all axes, strips the padding, and assigns it to a
+        variable; runs only under XLA.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -3535,7 +3752,17 @@ class Ops(BaseOps):
     def atan(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Atan[T_Float_Complex]:
-        """Builds the op `Atan`.
+        """Takes the arctangent (inverse tangent) of each element, in radians.
+
+        Args:
+            x: Tangents, of any shape.
+
+        Outputs:
+            y: Angles between -pi/2 and pi/2, in the shape of `x`.
+
+        Example:
+            >>> ops.atan([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.7854]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atan
         """
@@ -3547,7 +3774,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Atan2[T_Float]:
-        """Builds the op `Atan2`.
+        """Gives the angle of each point (`x`, `y`): the arctangent of `y / x` in the
+        right quadrant.
+
+        Args:
+            y: The vertical coordinates, of any shape.
+            x: The horizontal coordinates, whose shape broadcasts with that of `y`.
+
+        Outputs:
+            z: Radians from -pi to pi, in the broadcast shape.
+
+        Example:
+            >>> ops.atan2([1.0, 1.0], [1.0, -1.0]).numpy().tolist()
+            [0.7854, 2.3562]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atan2
         """
@@ -3555,7 +3794,7 @@ class Ops(BaseOps):
     def atanh(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Atanh[T_Float_Complex]:
-        """Builds the op `Atanh`.
+        """Takes the inverse hyperbolic tangent of each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atanh
         """
@@ -3569,7 +3808,8 @@ class Ops(BaseOps):
         magnitude_squared: bool = False,
         name: str | None = None,
     ) -> AudioSpectrogram:
-        """Builds the op `AudioSpectrogram`.
+        """Computes a spectrogram of each audio channel from short, overlapping Hann
+        windows.
 
         Outputs:
             spectrogram: A tensor of float32.
@@ -3587,7 +3827,8 @@ class Ops(BaseOps):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummary:
-        """Builds the op `AudioSummary`.
+        """Serializes audio clips as a Summary, with `sample_rate` as an attr, and is
+        removed; use `AudioSummaryV2`.
 
         Removed in GraphDef version 15; use AudioSummaryV2.
 
@@ -3609,7 +3850,7 @@ class Ops(BaseOps):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummaryV2:
-        """Builds the op `AudioSummaryV2`.
+        """Serializes audio clips as a Summary message for TensorBoard.
 
         Args:
             max_outputs: At least 1.
@@ -3632,7 +3873,8 @@ class Ops(BaseOps):
         num_replicas: int = 0,
         name: str | None = None,
     ) -> AutoShardDataset:
-        """Builds the op `AutoShardDataset`.
+        """Rewrites a dataset so that one worker reads only its share, by file or by
+        element.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3655,11 +3897,28 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPool[T_Float]:
-        """Builds the op `AvgPool`.
+        """Averages each sliding 2-D window of a batch of images (average pooling).
+
+        Padding does not count toward an average.
 
         Args:
-            ksize: Its length is at least 4.
-            strides: Its length is at least 4.
+            value: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, channels]`.
+
+        Example:
+            >>> x = np.float32([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)
+            >>> out = ops.avg_pool(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[2.5]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool
         """
@@ -3674,11 +3933,26 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3D[T_Float]:
-        """Builds the op `AvgPool3D`.
+        """Averages each sliding 3-D window of a batch of volumes (average pooling).
 
         Args:
-            ksize: Its length is at least 5.
-            strides: Its length is at least 5.
+            input: Volumes of shape `[batch, depth, height, width, channels]`.
+            ksize: The window's size, as `[1, depth, height, width, 1]`. Its length is
+                at least 5.
+            strides: The window's step, as `[1, deep, down, across, 1]`. Its length is
+                at least 5.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NDHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
+
+        Example:
+            >>> x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2, 1)
+            >>> window = [1, 2, 2, 2, 1]
+            >>> ops.avg_pool3d(x, window, window, "VALID").numpy().tolist()
+            [[[[[3.5]]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool3D
         """
@@ -3694,7 +3968,8 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3DGrad[T_Float]:
-        """Builds the op `AvgPool3DGrad`.
+        """Gives the gradient of `AvgPool3D`, by sharing each output's gradient evenly
+        over its window.
 
         Args:
             ksize: Its length is at least 5.
@@ -3714,7 +3989,8 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPoolGrad[T_Float]:
-        """Builds the op `AvgPoolGrad`.
+        """Gives the gradient of `AvgPool`, by sharing each output's gradient evenly
+        over its window.
 
         Args:
             ksize: Its length is at least 4.
@@ -3732,7 +4008,8 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BandedTriangularSolve[T_Complex_Float16Or32Or64]:
-        """Builds the op `BandedTriangularSolve`.
+        """Solves triangular linear systems whose matrices are stored as a few diagonal
+        bands.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BandedTriangularSolve
         """
@@ -3747,7 +4024,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Barrier:
-        """Builds the stateful op `Barrier`.
+        """Creates a barrier, which holds keyed tuples until all their parts arrive,
+        with a reference handle.
 
         Args:
             component_types: Its length is at least 1.
@@ -3765,7 +4043,7 @@ class Ops(BaseOps):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> BarrierClose:
-        """Builds the op `BarrierClose`.
+        """Stops a barrier from taking new keys, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -3776,7 +4054,7 @@ class Ops(BaseOps):
     def barrier_incomplete_size(
         self, handle: Operand[String], *, name: str | None = None
     ) -> BarrierIncompleteSize:
-        """Builds the op `BarrierIncompleteSize`.
+        """Counts a barrier's tuples that still lack a part, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -3796,7 +4074,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BarrierInsertMany:
-        """Builds the op `BarrierInsertMany`.
+        """Sets one part of the tuples of several keys in a barrier, by its reference
+        handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -3807,7 +4086,7 @@ class Ops(BaseOps):
     def barrier_ready_size(
         self, handle: Operand[String], *, name: str | None = None
     ) -> BarrierReadySize:
-        """Builds the op `BarrierReadySize`.
+        """Counts a barrier's tuples that have all their parts, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -3829,7 +4108,7 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> BarrierTakeMany:
-        """Builds the op `BarrierTakeMany`.
+        """Removes a batch of finished tuples from a barrier, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -3858,7 +4137,8 @@ class Ops(BaseOps):
         batching_queue: str | bytes = "",
         name: str | None = None,
     ) -> Batch:
-        """Builds the op `Batch`.
+        """Gathers the inputs of concurrent runs into one batch, which just one of those
+        runs receives.
 
         Args:
             in_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -3875,7 +4155,7 @@ class Ops(BaseOps):
     def batch_cholesky(
         self, input: OperandLike[T_Float32Or64], *, name: str | None = None
     ) -> BatchCholesky[T_Float32Or64]:
-        """Builds the op `BatchCholesky`.
+        """Was the batched Cholesky factorization, now removed; use `Cholesky`.
 
         Removed in GraphDef version 13; use Cholesky.
 
@@ -3890,7 +4170,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchCholeskyGrad[T_Float32Or64]:
-        """Builds the op `BatchCholeskyGrad`.
+        """Was the gradient of the batched Cholesky factorization, now removed; use
+        `CholeskyGrad`.
 
         Removed in GraphDef version 13; use CholeskyGrad.
 
@@ -3907,7 +4188,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDataset:
-        """Builds the op `BatchDataset`.
+        """Stacks runs of a dataset's elements into batches, always keeping a short last
+        one; use `BatchDatasetV2`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3932,15 +4214,29 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDatasetV2:
-        """Builds the op `BatchDatasetV2`.
+        """Stacks runs of a dataset's elements into batches, and can drop a short last
+        one.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            batch_size: How many elements go in a batch, as a scalar; they must have one
+                shape.
+            drop_remainder: Whether to drop a last batch that is short, as a scalar.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            parallel_copy: Whether to copy elements into the batch on several threads.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> batches = ops.batch_dataset_v2(ops.range_dataset(0, 5, 1), 3, False)
+            >>> it = iterator_of(ops, batches)
+            >>> [ops.iterator_get_next(it)[0].numpy().tolist() for _ in range(2)]
+            [[0, 1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchDatasetV2
         """
@@ -3949,7 +4245,8 @@ class Ops(BaseOps):
     def batch_fft(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT:
-        """Builds the op `BatchFFT`.
+        """Was the batched 1-D Fourier transform, now removed and with no kernel; use
+        `FFT`.
 
         Removed in GraphDef version 15; use FFT.
 
@@ -3963,7 +4260,8 @@ class Ops(BaseOps):
     def batch_fft2d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT2D:
-        """Builds the op `BatchFFT2D`.
+        """Was the batched 2-D Fourier transform, now removed and with no kernel; use
+        `FFT2D`.
 
         Removed in GraphDef version 15; use FFT2D.
 
@@ -3977,7 +4275,8 @@ class Ops(BaseOps):
     def batch_fft3d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT3D:
-        """Builds the op `BatchFFT3D`.
+        """Was the batched 3-D Fourier transform, now removed and with no kernel; use
+        `FFT3D`.
 
         Removed in GraphDef version 15; use FFT3D.
 
@@ -4023,7 +4322,8 @@ class Ops(BaseOps):
         num_warmup_batch_threads: int = 0,
         name: str | None = None,
     ) -> BatchFunction:
-        """Builds the op `BatchFunction`.
+        """Gathers the inputs of concurrent runs into a batch, calls `f` once, and gives
+        each run its part.
 
         Args:
             in_tensors: A list of tensors of dtypes `Tin`, at least 1.
@@ -4040,7 +4340,8 @@ class Ops(BaseOps):
     def batch_ifft(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT:
-        """Builds the op `BatchIFFT`.
+        """Was the batched inverse 1-D Fourier transform, now removed and with no
+        kernel; use `IFFT`.
 
         Removed in GraphDef version 15; use IFFT.
 
@@ -4054,7 +4355,8 @@ class Ops(BaseOps):
     def batch_ifft2d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT2D:
-        """Builds the op `BatchIFFT2D`.
+        """Was the batched inverse 2-D Fourier transform, now removed and with no
+        kernel; use `IFFT2D`.
 
         Removed in GraphDef version 15; use IFFT2D.
 
@@ -4068,7 +4370,8 @@ class Ops(BaseOps):
     def batch_ifft3d(
         self, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT3D:
-        """Builds the op `BatchIFFT3D`.
+        """Was the batched inverse 3-D Fourier transform, now removed and with no
+        kernel; use `IFFT3D`.
 
         Removed in GraphDef version 15; use IFFT3D.
 
@@ -4089,7 +4392,8 @@ class Ops(BaseOps):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMul[T_Float_Complex_Int32Or64]:
-        """Builds the op `BatchMatMul`.
+        """Multiplies batches of matrices whose batch shapes are equal; use
+        `BatchMatMulV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMul
         """
@@ -4105,7 +4409,26 @@ class Ops(BaseOps):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV2[T_Number_but_Int8]:
-        """Builds the op `BatchMatMulV2`.
+        """Multiplies batches of matrices, broadcasting their batch axes.
+
+        Args:
+            x: Matrices of shape `[..., m, k]`, after any adjoint.
+            y: Matrices of shape `[..., k, n]`, after any adjoint. The batch axes
+                broadcast.
+            adj_x: Whether to transpose and conjugate each matrix of `x` first.
+            adj_y: Whether to transpose and conjugate each matrix of `y` first.
+            grad_x: A hint to compilers that this product is the gradient of a first
+                factor.
+            grad_y: A hint to compilers that this product is the gradient of a second
+                factor.
+
+        Outputs:
+            output: The products, of shape `[..., m, n]`.
+
+        Example:
+            >>> out = ops.batch_mat_mul_v2([[[1, 2]], [[3, 4]]], [[1], [10]])
+            >>> out.numpy().tolist()
+            [[[21]], [[43]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMulV2
         """
@@ -4122,7 +4445,28 @@ class Ops(BaseOps):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV3[Tout_Float_Complex_Int16Or32Or64]:
-        """Builds the op `BatchMatMulV3`.
+        """Multiplies batches of matrices with broadcasting, into a dtype `Tout` that
+        may be wider.
+
+        Args:
+            x: Matrices of shape `[..., m, k]`, after any adjoint.
+            y: Matrices of shape `[..., k, n]`, after any adjoint. The batch axes
+                broadcast.
+            Tout: The dtype of the products. Few mixes of dtypes have a kernel.
+            adj_x: Whether to transpose and conjugate each matrix of `x` first.
+            adj_y: Whether to transpose and conjugate each matrix of `y` first.
+            grad_x: A hint to compilers that this product is the gradient of a first
+                factor.
+            grad_y: A hint to compilers that this product is the gradient of a second
+                factor.
+
+        Outputs:
+            output: The products, of shape `[..., m, n]`.
+
+        Example:
+            >>> x = np.array([[100, 100]], np.int8)
+            >>> ops.batch_mat_mul_v3(x, x, Int32, adj_y=True).numpy().tolist()
+            [[20000]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMulV3
         """
@@ -4136,7 +4480,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchMatrixBandPart[T_Any]:
-        """Builds the op `BatchMatrixBandPart`.
+        """Was the op that keeps a band of each matrix's diagonals, now removed; use
+        `MatrixBandPart`.
 
         Removed in GraphDef version 14; use MatrixBandPart.
 
@@ -4147,7 +4492,7 @@ class Ops(BaseOps):
     def batch_matrix_determinant(
         self, input: OperandLike[T_Complex_Float32Or64], *, name: str | None = None
     ) -> BatchMatrixDeterminant[T_Complex_Float32Or64]:
-        """Builds the op `BatchMatrixDeterminant`.
+        """Was the batched determinant, now removed; use `MatrixDeterminant`.
 
         Removed in GraphDef version 13; use MatrixDeterminant.
 
@@ -4158,7 +4503,8 @@ class Ops(BaseOps):
     def batch_matrix_diag(
         self, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiag[T_Any]:
-        """Builds the op `BatchMatrixDiag`.
+        """Was the op that builds a batch of diagonal matrices, now removed; use
+        `MatrixDiagV3`.
 
         Removed in GraphDef version 14; use MatrixDiag.
 
@@ -4169,7 +4515,8 @@ class Ops(BaseOps):
     def batch_matrix_diag_part(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiagPart[T_Any]:
-        """Builds the op `BatchMatrixDiagPart`.
+        """Was the op that reads each matrix's diagonal, now removed; use
+        `MatrixDiagPartV3`.
 
         Removed in GraphDef version 14; use MatrixDiagPart.
 
@@ -4184,7 +4531,7 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixInverse[T_Float32Or64]:
-        """Builds the op `BatchMatrixInverse`.
+        """Was the batched matrix inverse, now removed; use `MatrixInverse`.
 
         Removed in GraphDef version 13; use MatrixInverse.
 
@@ -4199,7 +4546,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchMatrixSetDiag[T_Any]:
-        """Builds the op `BatchMatrixSetDiag`.
+        """Was the op that replaces each matrix's diagonal, now removed; use
+        `MatrixSetDiagV3`.
 
         Removed in GraphDef version 14; use MatrixSetDiag.
 
@@ -4215,7 +4563,7 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixSolve[T_Float32Or64]:
-        """Builds the op `BatchMatrixSolve`.
+        """Was the batched solver of linear systems, now removed; use `MatrixSolve`.
 
         Removed in GraphDef version 13; use MatrixSolve.
 
@@ -4232,7 +4580,7 @@ class Ops(BaseOps):
         fast: bool = True,
         name: str | None = None,
     ) -> BatchMatrixSolveLs[T_Float32Or64]:
-        """Builds the op `BatchMatrixSolveLs`.
+        """Was the batched least-squares solver, now removed; use `MatrixSolveLs`.
 
         Removed in GraphDef version 13; use MatrixSolveLs.
 
@@ -4251,7 +4599,8 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixTriangularSolve[T_Float32Or64]:
-        """Builds the op `BatchMatrixTriangularSolve`.
+        """Was the batched solver of triangular systems, now removed; use
+        `MatrixTriangularSolve`.
 
         Removed in GraphDef version 13; use MatrixTriangularSolve.
 
@@ -4271,7 +4620,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalization[T_Number_Quantized]:
-        """Builds the op `BatchNormWithGlobalNormalization`.
+        """Was batch normalization by a given mean and variance, now removed; use
+        `FusedBatchNormV3`.
 
         Removed in GraphDef version 9.
 
@@ -4291,7 +4641,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalizationGrad[T_Number_Quantized]:
-        """Builds the op `BatchNormWithGlobalNormalizationGrad`.
+        """Was the gradient of batch normalization by given statistics, now removed; use
+        `FusedBatchNormGradV3`.
 
         Removed in GraphDef version 9.
 
@@ -4309,7 +4660,8 @@ class Ops(BaseOps):
     def batch_self_adjoint_eig(
         self, input: OperandLike[T_Float32Or64], *, name: str | None = None
     ) -> BatchSelfAdjointEig[T_Float32Or64]:
-        """Builds the op `BatchSelfAdjointEig`.
+        """Was a batched symmetric eigendecomposition with one packed output, now
+        removed; use `SelfAdjointEigV2`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -4324,7 +4676,8 @@ class Ops(BaseOps):
         compute_v: bool = True,
         name: str | None = None,
     ) -> BatchSelfAdjointEigV2[T_Float32Or64]:
-        """Builds the op `BatchSelfAdjointEigV2`.
+        """Was a batched symmetric eigendecomposition with two outputs, now removed; use
+        `SelfAdjointEigV2`.
 
         Removed in GraphDef version 13; use SelfAdjointEigV2.
 
@@ -4344,7 +4697,7 @@ class Ops(BaseOps):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> BatchSvd[T_Complex_Float32Or64]:
-        """Builds the op `BatchSvd`.
+        """Was the batched singular value decomposition, now removed; use `Svd`.
 
         Removed in GraphDef version 13; use Svd.
 
@@ -4364,7 +4717,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchToSpace[T_Any]:
-        """Builds the op `BatchToSpace`.
+        """Interleaves batch entries into square blocks of a 4-D image, then crops; use
+        `BatchToSpaceND`.
 
         Args:
             block_size: At least 2.
@@ -4383,11 +4737,28 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BatchToSpaceND[T_Any]:
-        """Builds the op `BatchToSpaceND`.
+        """Interleaves batch entries into spatial blocks and crops the result, undoing
+        `SpaceToBatchND`.
+
+        Args:
+            input: Of shape `[batch, ...]`, with `m` spatial axes next. A block's size
+                must divide `batch`.
+            block_shape: A block's length along each spatial axis, of shape `[m]`.
+            crops: Of shape `[m, 2]`: how much to cut from the start and end of each
+                spatial axis.
+
+        Outputs:
+            output: The batch is divided by a block's size, and each spatial axis is
+                multiplied, then cropped.
 
         Dtypes:
             Tblock_shape: Literals are int32 if they fit.
             Tcrops: Literals are int32 if they fit.
+
+        Example:
+            >>> out = ops.batch_to_space_nd([[1, 3], [2, 4]], [2], [[0, 0]])
+            >>> out.numpy().tolist()
+            [[1, 2, 3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchToSpaceND
         """
@@ -4395,7 +4766,7 @@ class Ops(BaseOps):
     def bessel_i0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0[T_Float]:
-        """Builds the op `BesselI0`.
+        """Evaluates I0, the modified Bessel function of the first kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI0
         """
@@ -4403,7 +4774,8 @@ class Ops(BaseOps):
     def bessel_i0e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0e[T_Float]:
-        """Builds the op `BesselI0e`.
+        """Evaluates the modified Bessel function I0 scaled by `exp(-abs(x))`, which
+        avoids overflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI0e
         """
@@ -4411,7 +4783,7 @@ class Ops(BaseOps):
     def bessel_i1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1[T_Float]:
-        """Builds the op `BesselI1`.
+        """Evaluates I1, the modified Bessel function of the first kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI1
         """
@@ -4419,7 +4791,8 @@ class Ops(BaseOps):
     def bessel_i1e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1e[T_Float]:
-        """Builds the op `BesselI1e`.
+        """Evaluates the modified Bessel function I1 scaled by `exp(-abs(x))`, which
+        avoids overflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI1e
         """
@@ -4427,7 +4800,7 @@ class Ops(BaseOps):
     def bessel_j0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ0[T_Float]:
-        """Builds the op `BesselJ0`.
+        """Evaluates J0, the Bessel function of the first kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselJ0
         """
@@ -4435,7 +4808,7 @@ class Ops(BaseOps):
     def bessel_j1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ1[T_Float]:
-        """Builds the op `BesselJ1`.
+        """Evaluates J1, the Bessel function of the first kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselJ1
         """
@@ -4443,7 +4816,7 @@ class Ops(BaseOps):
     def bessel_k0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0[T_Float]:
-        """Builds the op `BesselK0`.
+        """Evaluates K0, the modified Bessel function of the second kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK0
         """
@@ -4451,7 +4824,8 @@ class Ops(BaseOps):
     def bessel_k0e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0e[T_Float]:
-        """Builds the op `BesselK0e`.
+        """Evaluates the modified Bessel function K0 scaled by `exp(x)`, which avoids
+        underflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK0e
         """
@@ -4459,7 +4833,7 @@ class Ops(BaseOps):
     def bessel_k1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1[T_Float]:
-        """Builds the op `BesselK1`.
+        """Evaluates K1, the modified Bessel function of the second kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK1
         """
@@ -4467,7 +4841,8 @@ class Ops(BaseOps):
     def bessel_k1e(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1e[T_Float]:
-        """Builds the op `BesselK1e`.
+        """Evaluates the modified Bessel function K1 scaled by `exp(x)`, which avoids
+        underflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK1e
         """
@@ -4475,7 +4850,7 @@ class Ops(BaseOps):
     def bessel_y0(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY0[T_Float]:
-        """Builds the op `BesselY0`.
+        """Evaluates Y0, the Bessel function of the second kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselY0
         """
@@ -4483,7 +4858,7 @@ class Ops(BaseOps):
     def bessel_y1(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY1[T_Float]:
-        """Builds the op `BesselY1`.
+        """Evaluates Y1, the Bessel function of the second kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselY1
         """
@@ -4496,7 +4871,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Betainc[T_Float32Or64]:
-        """Builds the op `Betainc`.
+        """Evaluates the regularized incomplete beta function of `a` and `b` at `x`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Betainc
         """
@@ -4509,7 +4884,20 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAdd[T_Number_Quantized]:
-        """Builds the op `BiasAdd`.
+        """Adds a bias vector along the channel axis of a tensor.
+
+        Args:
+            value: A tensor of rank 2 or more.
+            bias: One number for each channel, as a vector.
+            data_format: With NHWC the channels are the last axis, and with NCHW they
+                are axis 1.
+
+        Outputs:
+            output: The sums, in the shape of `value`.
+
+        Example:
+            >>> ops.bias_add([[1, 2], [3, 4]], [10, 20]).numpy().tolist()
+            [[11, 22], [13, 24]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAdd
         """
@@ -4521,7 +4909,20 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAddGrad[T_Number_Quantized]:
-        """Builds the op `BiasAddGrad`.
+        """Gives the gradient of `BiasAdd` for its bias, by summing over all axes but
+        the channels.
+
+        Args:
+            out_backprop: The gradient of the sums, of rank 2 or more.
+            data_format: With NHWC the channels are the last axis, and with NCHW they
+                are axis 1.
+
+        Outputs:
+            output: One total for each channel, as a vector.
+
+        Example:
+            >>> ops.bias_add_grad([[1.0, 2.0], [3.0, 4.0]]).numpy().tolist()
+            [4.0, 6.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAddGrad
         """
@@ -4533,7 +4934,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BiasAddV1[T_Number_Quantized]:
-        """Builds the op `BiasAddV1`.
+        """Adds a bias vector along the last axis, with no choice of layout; use
+        `BiasAdd`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAddV1
         """
@@ -4546,7 +4948,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Bincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `Bincount`.
+        """Counts how often each integer below `size` occurs in `arr`, or sums its
+        `weights`.
+
+        Args:
+            arr: Integers that are not negative, of any shape. Those from `size` up are
+                ignored.
+            size: The number of bins, a scalar.
+            weights: What each element adds, shaped as `arr`, or empty to add 1.
+
+        Outputs:
+            bins: The totals, of shape `[size]`.
+
+        Example:
+            >>> ops.bincount([0, 2, 2], 4, []).numpy().tolist()
+            [1.0, 0.0, 2.0, 0.0]
+            >>> ops.bincount([0, 2, 2], 3, [0.5, 1.0, 2.0]).numpy().tolist()
+            [0.5, 0.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bincount
         """
@@ -4558,7 +4976,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Bitcast[Type_Number_Quantized]:
-        """Builds the op `Bitcast`.
+        """Reinterprets a tensor's bytes as another dtype, without converting the
+        values.
+
+        Args:
+            input: A tensor. For a wider dtype, its last axis must hold exactly one new
+                element.
+            type: The dtype to read the bytes as.
+
+        Outputs:
+            output: Shaped as `input`, with a last axis added for a narrower dtype or
+                dropped for a wider one.
+
+        Example:
+            >>> hex(ops.bitcast(1.0, Int32).numpy())
+            '0x3f800000'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bitcast
         """
@@ -4570,18 +5002,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BitwiseAnd[T_Integer]:
-        """Keeps the bits that are set in both `x` and `y`, element by element.
+        """Keeps the bits that both `x` and `y` have set (bitwise and), element by
+        element.
 
         Args:
             x: Integers of any shape.
-            y: Integers whose shape broadcasts with that of `x`.
+            y: Integers that broadcast with `x`.
 
         Outputs:
-            z: It has the broadcast shape.
+            z: The results, in the broadcast shape.
 
         Example:
-            >>> ops.bitwise_and([12, 10], 6).numpy()
-            array([4, 2], dtype=int32)
+            >>> ops.bitwise_and([0b1100, 0b1010], 0b0110).numpy().tolist()
+            [4, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseAnd
         """
@@ -4593,7 +5026,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BitwiseOr[T_Integer]:
-        """Builds the op `BitwiseOr`.
+        """Sets the bits that either `x` or `y` has set (bitwise or), element by
+        element.
+
+        Args:
+            x: Integers of any shape.
+            y: Integers that broadcast with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.bitwise_or([0b1100, 0b1010], 0b0110).numpy().tolist()
+            [14, 14]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseOr
         """
@@ -4605,7 +5050,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BitwiseXor[T_Integer]:
-        """Builds the op `BitwiseXor`.
+        """Sets the bits in which `x` and `y` differ (exclusive or), element by element.
+
+        Args:
+            x: Integers of any shape.
+            y: Integers that broadcast with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.bitwise_xor([0b1100, 0b1010], 0b0110).numpy().tolist()
+            [10, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseXor
         """
@@ -4627,7 +5083,8 @@ class Ops(BaseOps):
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTM[T_Float16Or32]:
-        """Builds the op `BlockLSTM`.
+        """Runs an LSTM over a whole sequence, with gates in the order i, c, f, o and a
+        `forget_bias`.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -4665,7 +5122,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BlockLSTMGrad[T_Float16Or32]:
-        """Builds the op `BlockLSTMGrad`.
+        """Computes the gradients of `BlockLSTM` over a whole sequence.
 
         Outputs:
             x_grad: A tensor of dtype `T`.
@@ -4704,7 +5161,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BlockLSTMGradV2[T_Float16Or32]:
-        """Builds the op `BlockLSTMGradV2`.
+        """Computes the gradients of `BlockLSTMV2` over a whole sequence.
 
         Outputs:
             x_grad: A tensor of dtype `T`.
@@ -4735,7 +5192,7 @@ class Ops(BaseOps):
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTMV2[T_Float16Or32]:
-        """Builds the op `BlockLSTMV2`.
+        """Runs an LSTM over a whole sequence, with gates in the order i, f, c, o.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -4760,7 +5217,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesAggregateStats:
-        """Builds the op `BoostedTreesAggregateStats`.
+        """Sums gradients and hessians by tree node, feature dimension and bucket; has
+        no kernel.
 
         Args:
             max_splits: At least 1.
@@ -4779,7 +5237,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesBucketize:
-        """Builds the op `BoostedTreesBucketize`.
+        """Maps each float feature to a bucket number, given that feature's boundaries;
+        has no kernel.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -4804,7 +5263,8 @@ class Ops(BaseOps):
         split_type: Literal["inequality", "equality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplit:
-        """Builds the op `BoostedTreesCalculateBestFeatureSplit`.
+        """Finds each tree node's best split on one dense feature, and its gain; has no
+        kernel.
 
         Args:
             logits_dimension: At least 1.
@@ -4835,7 +5295,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplitV2:
-        """Builds the op `BoostedTreesCalculateBestFeatureSplitV2`.
+        """Finds each tree node's best split among several features, and its gain; has
+        no kernel.
 
         Args:
             stats_summaries_list: A list of `num_features` tensors of float32, at least
@@ -4867,7 +5328,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestGainsPerFeature:
-        """Builds the op `BoostedTreesCalculateBestGainsPerFeature`.
+        """Finds, for each feature in a list, each tree node's best threshold and its
+        gain; has no kernel.
 
         Args:
             stats_summary_list: A list of `num_features` tensors of float32, at least 1.
@@ -4895,7 +5357,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCenterBias:
-        """Builds the stateful op `BoostedTreesCenterBias`.
+        """Moves a tree ensemble's bias toward the data's prior, and tells whether to go
+        on; has no kernel.
 
         Outputs:
             continue_centering: A tensor of bool.
@@ -4911,7 +5374,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesCreateEnsemble:
-        """Builds the stateful op `BoostedTreesCreateEnsemble`.
+        """Fills a handle with a new boosted tree ensemble, read from a serialized one;
+        has no kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateEnsemble
         """
@@ -4925,7 +5389,8 @@ class Ops(BaseOps):
         max_elements: int = 1099511627776,
         name: str | None = None,
     ) -> BoostedTreesCreateQuantileStreamResource:
-        """Builds the stateful op `BoostedTreesCreateQuantileStreamResource`.
+        """Sets up streams that estimate the quantiles of features to within `epsilon`;
+        has no kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateQuantileStreamResource
         """
@@ -4938,7 +5403,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesDeserializeEnsemble:
-        """Builds the stateful op `BoostedTreesDeserializeEnsemble`.
+        """Replaces an existing boosted tree ensemble with a serialized one; has no
+        kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesDeserializeEnsemble
         """
@@ -4950,7 +5416,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesEnsembleResourceHandleOp:
-        """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
+        """Gives a resource handle that names a boosted tree ensemble; has no kernel.
 
         Outputs:
             resource: A tensor of resource.
@@ -4966,7 +5432,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesExampleDebugOutputs:
-        """Builds the stateful op `BoostedTreesExampleDebugOutputs`.
+        """Reports each example's path through boosted trees, as features and logits;
+        has no kernel.
 
         Args:
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
@@ -4985,7 +5452,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesFlushQuantileSummaries:
-        """Builds the stateful op `BoostedTreesFlushQuantileSummaries`.
+        """Takes the summaries that have built up out of each quantile stream; has no
+        kernel.
 
         Args:
             num_features: At least 0.
@@ -4999,7 +5467,8 @@ class Ops(BaseOps):
     def boosted_trees_get_ensemble_states(
         self, tree_ensemble_handle: Operand[Resource], *, name: str | None = None
     ) -> BoostedTreesGetEnsembleStates:
-        """Builds the stateful op `BoostedTreesGetEnsembleStates`.
+        """Gives a tree ensemble's stamp, its counts of trees and layers, and its last
+        layer's nodes; has no kernel.
 
         Outputs:
             stamp_token: A tensor of int64.
@@ -5019,7 +5488,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeQuantileSummaries:
-        """Builds the op `BoostedTreesMakeQuantileSummaries`.
+        """Builds a weighted quantile summary of each feature in a batch; has no kernel.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -5041,7 +5510,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeStatsSummary:
-        """Builds the op `BoostedTreesMakeStatsSummary`.
+        """Sums gradients and hessians by tree node and bucket, for each feature in a
+        list; has no kernel.
 
         Args:
             bucketized_features_list: A list of `num_features` tensors of int32, at
@@ -5063,7 +5533,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesPredict:
-        """Builds the stateful op `BoostedTreesPredict`.
+        """Computes the logits of a boosted tree ensemble for bucketized features; has
+        no kernel.
 
         Args:
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
@@ -5082,7 +5553,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceAddSummaries:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceAddSummaries`.
+        """Merges one summary for each feature into the quantile streams; has no kernel.
 
         Args:
             summaries: A list of `num_features` tensors of float32.
@@ -5097,7 +5568,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceDeserialize:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceDeserialize`.
+        """Restores saved bucket boundaries into quantile streams; has no kernel.
 
         Args:
             bucket_boundaries: A list of `num_streams` tensors of float32, at least 1.
@@ -5113,7 +5584,8 @@ class Ops(BaseOps):
         generate_quantiles: bool = False,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceFlush:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceFlush`.
+        """Finishes quantile streams, turning their summaries into bucket boundaries or
+        quantiles; has no kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceFlush
         """
@@ -5125,7 +5597,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceGetBucketBoundaries:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`.
+        """Reads each feature's bucket boundaries from flushed quantile streams; has no
+        kernel.
 
         Args:
             num_features: At least 0.
@@ -5143,7 +5616,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceHandleOp:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
+        """Gives a resource handle that names a set of quantile streams; has no kernel.
 
         Outputs:
             resource: A tensor of resource.
@@ -5154,7 +5627,8 @@ class Ops(BaseOps):
     def boosted_trees_serialize_ensemble(
         self, tree_ensemble_handle: Operand[Resource], *, name: str | None = None
     ) -> BoostedTreesSerializeEnsemble:
-        """Builds the stateful op `BoostedTreesSerializeEnsemble`.
+        """Gives a boosted tree ensemble as a serialized message, with its stamp; has no
+        kernel.
 
         Outputs:
             stamp_token: A tensor of int64.
@@ -5176,7 +5650,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesSparseAggregateStats:
-        """Builds the op `BoostedTreesSparseAggregateStats`.
+        """Sums gradients and hessians by tree node, dimension and bucket of a sparse
+        feature; has no kernel.
 
         Args:
             max_splits: At least 1.
@@ -5205,7 +5680,8 @@ class Ops(BaseOps):
         split_type: Literal["inequality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesSparseCalculateBestFeatureSplit:
-        """Builds the op `BoostedTreesSparseCalculateBestFeatureSplit`.
+        """Finds each tree node's best split from sparse statistics, and its gain; has
+        no kernel.
 
         Args:
             logits_dimension: At least 1.
@@ -5232,7 +5708,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesTrainingPredict:
-        """Builds the stateful op `BoostedTreesTrainingPredict`.
+        """Computes how boosted trees' logits have changed since each example's cached
+        tree and node; has no kernel.
 
         Args:
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
@@ -5261,7 +5738,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsemble:
-        """Builds the stateful op `BoostedTreesUpdateEnsemble`.
+        """Grows a boosted tree ensemble by one layer, from the best candidate splits;
+        has no kernel.
 
         Args:
             node_ids: A list of `num_features` tensors of int32.
@@ -5292,7 +5770,8 @@ class Ops(BaseOps):
         logits_dimension: int = 1,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsembleV2:
-        """Builds the stateful op `BoostedTreesUpdateEnsembleV2`.
+        """Grows a boosted tree ensemble by one layer, allowing several logits and
+        equality splits; has no kernel.
 
         Args:
             feature_ids: A list of `num_groups` tensors of int32, at least 1.
@@ -5314,10 +5793,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BroadcastArgs[T_Int32Or64]:
-        """Builds the op `BroadcastArgs`.
+        """Gives the shape that two shapes broadcast to.
+
+        Args:
+            s0: A shape, as a vector.
+            s1: Another shape, as a vector.
+
+        Outputs:
+            r0: The broadcast shape, as long as the longer of them.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.broadcast_args([2, 1], [3]).numpy().tolist()
+            [2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastArgs
         """
@@ -5329,7 +5819,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BroadcastGradientArgs[T_Int32Or64]:
-        """Builds the op `BroadcastGradientArgs`.
+        """Gives, for each of two shapes, the axes to sum over in the gradient of
+        broadcasting them.
 
         Outputs:
             r0: A tensor of dtype `T`.
@@ -5348,10 +5839,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BroadcastTo[T_Any]:
-        """Builds the op `BroadcastTo`.
+        """Repeats a tensor along new leading axes and axes of length 1 until it has
+        `shape`.
+
+        Args:
+            input: A tensor whose shape broadcasts to `shape`.
+            shape: The shape to reach, as a vector.
+
+        Outputs:
+            output: The repeated values, in that shape.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.broadcast_to([1, 2], [2, 2]).numpy().tolist()
+            [[1, 2], [1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastTo
         """
@@ -5363,10 +5866,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Bucketize:
-        """Builds the op `Bucketize`.
+        """Gives the index of the bucket that each value falls in, between sorted
+        `boundaries`.
+
+        Args:
+            input: Values of any shape.
+            boundaries: The edges, ascending. A value on an edge belongs to the bucket
+                above it.
 
         Outputs:
-            output: A tensor of int32.
+            output: Indices from 0 to `len(boundaries)`, in the shape of `input`. A
+                tensor of int32.
+
+        Example:
+            >>> ops.bucketize([-5, 0, 7, 99], [0.0, 10.0]).numpy().tolist()
+            [0, 1, 1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bucketize
         """
@@ -5380,7 +5894,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> BytesProducedStatsDataset:
-        """Builds the op `BytesProducedStatsDataset`.
+        """Passes a dataset on, reporting each element's size in bytes to a stats
+        aggregator.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5403,7 +5918,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDataset:
-        """Builds the op `CacheDataset`.
+        """Caches a dataset's elements on the first pass, in a file or, if `filename` is
+        empty, in memory.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5427,7 +5943,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDatasetV2:
-        """Builds the stateful op `CacheDatasetV2`.
+        """Caches a dataset's elements in a file, or in a memory cache that is passed as
+        a resource.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5449,7 +5966,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CalibrationStatisticsSaver:
-        """Builds the stateful op `CalibrationStatisticsSaver`.
+        """Collects ranges and histograms from `CustomAggregator` ops, and saves them to
+        a file.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -5467,14 +5985,28 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> Case:
-        """Builds the stateful op `Case`.
+        """Calls the function in `branches` that `branch_index` picks, or the last if it
+        is out of range.
+
+        `opsmith.switch_case` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `Tin`.
-            branches: Its length is at least 1.
+            branch_index: A scalar that counts from 0.
+            input: The arguments that any branch gets. A list of tensors of dtypes
+                `Tin`.
+            Tout: The dtypes of the results.
+            branches: Functions whose results have the same dtypes. Its length is at
+                least 1.
+            output_shapes: The shapes of the results, if known.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The results of the branch that ran. A list of tensors of dtypes
+                `Tout`.
+
+        Example:
+            >>> branches = [lambda ops, x: x + 1, lambda ops, x: x * 10]
+            >>> ops.case(1, [3], [Int32], branches)[0].numpy().item()
+            30
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Case
         """
@@ -5487,7 +6019,22 @@ class Ops(BaseOps):
         Truncate: bool = False,
         name: str | None = None,
     ) -> Cast[DstT_Any]:
-        """Builds the op `Cast`.
+        """Converts each element to the dtype `DstT`.
+
+        A float becomes an integer by rounding toward zero.
+
+        Args:
+            x: Values of any shape.
+            DstT: The dtype to convert to.
+            Truncate: Whether a cast to a narrower float drops the extra bits instead of
+                rounding.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.cast([1.9, -1.9], Int32).numpy().tolist()
+            [1, -1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cast
         """
@@ -5495,7 +6042,17 @@ class Ops(BaseOps):
     def ceil(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ceil[T_Float]:
-        """Builds the op `Ceil`.
+        """Rounds each element up to a whole number (the ceiling).
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.ceil([-1.5, 0.2, 2.0]).numpy().tolist()
+            [-1.0, 1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Ceil
         """
@@ -5507,7 +6064,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CheckNumerics[T_Float]:
-        """Builds the stateful op `CheckNumerics`.
+        """Passes a tensor through, but fails with `message` if it holds a NaN or an
+        infinity.
+
+        Args:
+            tensor: Floats of any shape.
+            message: The text that the error starts with.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.check_numerics([1.0, 2.0], "bad loss").numpy().tolist()
+            [1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckNumerics
         """
@@ -5519,7 +6088,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CheckNumericsV2[T_Float]:
-        """Builds the stateful op `CheckNumericsV2`.
+        """Passes a tensor through, but fails on NaN or infinity with an error that
+        tells -Inf from +Inf.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckNumericsV2
         """
@@ -5527,7 +6097,8 @@ class Ops(BaseOps):
     def check_pinned(
         self, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> CheckPinned[T_Any]:
-        """Builds the op `CheckPinned`.
+        """Passes a tensor on if it is in pinned host memory, and fails otherwise; needs
+        a CUDA build.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckPinned
         """
@@ -5535,7 +6106,20 @@ class Ops(BaseOps):
     def cholesky(
         self, input: OperandLike[T_Complex_Float16Or32Or64], *, name: str | None = None
     ) -> Cholesky[T_Complex_Float16Or32Or64]:
-        """Builds the op `Cholesky`.
+        """Factors each positive definite matrix into a lower triangle times its adjoint
+        (Cholesky).
+
+        A matrix that is not positive definite gives NaNs, not an error.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`. Only their lower triangles are read.
+
+        Outputs:
+            output: The lower triangular factors, in the same shape.
+
+        Example:
+            >>> ops.cholesky([[4.0, 2.0], [2.0, 10.0]]).numpy().tolist()
+            [[2.0, 0.0], [1.0, 3.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cholesky
         """
@@ -5547,7 +6131,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CholeskyGrad[T_Float16Or32Or64]:
-        """Builds the op `CholeskyGrad`.
+        """Gives the gradient of `Cholesky` from its factor `l` and that factor's
+        gradient.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CholeskyGrad
         """
@@ -5566,7 +6151,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ChooseFastestBranchDataset:
-        """Builds the op `ChooseFastestBranchDataset`.
+        """Times several functions that transform a dataset alike, then goes on with the
+        quickest.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -5592,7 +6178,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ChooseFastestDataset:
-        """Builds the op `ChooseFastestDataset`.
+        """Times several datasets that have the same elements, then reads from the
+        quickest.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -5614,7 +6201,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ClipByValue[T_Number_Quantized]:
-        """Builds the op `ClipByValue`.
+        """Clamps each element between a lower and an upper limit.
+
+        Args:
+            t: Values of any shape.
+            clip_value_min: The lower limit: a scalar, or shaped as `t`.
+            clip_value_max: The upper limit: a scalar, or shaped as `t`.
+
+        Outputs:
+            output: The clamped values, in the shape of `t`.
+
+        Example:
+            >>> ops.clip_by_value([-3, 2, 9], 0, 5).numpy().tolist()
+            [0, 2, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ClipByValue
         """
@@ -5622,7 +6221,7 @@ class Ops(BaseOps):
     def close_summary_writer(
         self, writer: Operand[Resource], *, name: str | None = None
     ) -> CloseSummaryWriter:
-        """Builds the stateful op `CloseSummaryWriter`.
+        """Flushes a summary writer and frees it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CloseSummaryWriter
         """
@@ -5633,7 +6232,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CollateTPUEmbeddingMemory:
-        """Builds the stateful op `CollateTPUEmbeddingMemory`.
+        """Merges the TPU embedding memory configurations of all hosts into one.
 
         Args:
             memory_configs: A list of `N` tensors of string, at least 1.
@@ -5655,7 +6254,8 @@ class Ops(BaseOps):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveAllToAllV2[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveAllToAllV2`.
+        """Splits each device's tensor on axis 0 and swaps the pieces within a group
+        named by keys.
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -5672,7 +6272,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveAllToAllV3[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveAllToAllV3`.
+        """Splits each device's tensor on axis 0 and swaps the pieces within a
+        communicator's group.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveAllToAllV3
         """
@@ -5685,7 +6286,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CollectiveAssignGroupV2:
-        """Builds the stateful op `CollectiveAssignGroupV2`.
+        """Works out a device's collective group size and key from a table of groups.
 
         Outputs:
             group_size: A tensor of int32.
@@ -5706,7 +6307,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecv[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastRecv`.
+        """Receives a broadcast from a device in a group, with keys and shape as attrs;
+        use `CollectiveBcastRecvV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastRecv
         """
@@ -5723,7 +6325,7 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecvV2[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastRecvV2`.
+        """Receives the tensor that one device in a collective group broadcasts.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -5743,7 +6345,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSend[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastSend`.
+        """Broadcasts a tensor to a group of devices, with the keys as attrs; use
+        `CollectiveBcastSendV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastSend
         """
@@ -5759,7 +6362,7 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSendV2[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastSendV2`.
+        """Broadcasts a tensor to the other devices in a collective group.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastSendV2
         """
@@ -5776,7 +6379,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveGather[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveGather`.
+        """Concatenates the tensors of a group of devices on axis 0, for all of them
+        (all-gather), with the keys as attrs; use `CollectiveGatherV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveGather
         """
@@ -5794,7 +6398,8 @@ class Ops(BaseOps):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveGatherV2[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveGatherV2`.
+        """Concatenates the tensors of a group of devices on axis 0, for all of them
+        (all-gather).
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -5812,7 +6417,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveInitializeCommunicator:
-        """Builds the stateful op `CollectiveInitializeCommunicator`.
+        """Joins a group of devices at a given rank, and gives the handle that V3
+        collectives take.
 
         Outputs:
             communicator: A tensor of resource.
@@ -5827,7 +6433,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CollectivePermute[T_Number_Quantized]:
-        """Builds the stateful op `CollectivePermute`.
+        """Sends each TPU replica's tensor to another replica, as `source_target_pairs`
+        says.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectivePermute
         """
@@ -5847,7 +6454,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduce[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduce`.
+        """Reduces tensors across a group of devices, giving each the result
+        (all-reduce), with the keys as attrs; use `CollectiveReduceV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduce
         """
@@ -5868,7 +6476,8 @@ class Ops(BaseOps):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceScatterV2[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduceScatterV2`.
+        """Reduces tensors across a group of devices, and gives each device one slice of
+        the result.
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -5892,7 +6501,8 @@ class Ops(BaseOps):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceV2[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduceV2`.
+        """Reduces tensors across a group of devices, giving each the result
+        (all-reduce).
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -5910,7 +6520,8 @@ class Ops(BaseOps):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduceV3[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduceV3`.
+        """Reduces tensors across a communicator's devices, giving each the result
+        (all-reduce).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduceV3
         """
@@ -5928,7 +6539,8 @@ class Ops(BaseOps):
         clip_boxes: bool = True,
         name: str | None = None,
     ) -> CombinedNonMaxSuppression:
-        """Builds the op `CombinedNonMaxSuppression`.
+        """Runs non-max suppression (NMS) for each class of each image in a batch, and
+        keeps the best boxes.
 
         Outputs:
             nmsed_boxes: A tensor of float32.
@@ -5947,10 +6559,23 @@ class Ops(BaseOps):
         Tout: type[Tout_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> Complex[Tout_Complex_default_Complex64]:
-        """Builds the op `Complex`.
+        """Builds complex numbers from their real and imaginary parts.
+
+        Args:
+            real: The real parts, of any shape.
+            imag: The imaginary parts, whose shape broadcasts with that of `real`.
+            Tout: The result's dtype: complex64 for float32 parts, complex128 for
+                float64.
+
+        Outputs:
+            out: The numbers, in the broadcast shape.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.complex([1.0, 2.0], 3.0).numpy().tolist()
+            [(1+3j), (2+3j)]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Complex
         """
@@ -5962,10 +6587,21 @@ class Ops(BaseOps):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> ComplexAbs[Tout_Float32Or64_default_Float32]:
-        """Builds the op `ComplexAbs`.
+        """Gives the magnitude (absolute value) of each complex number, as a real.
+
+        Args:
+            x: Values of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            y: One result for each element of `x`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.complex_abs([3 + 4j]).numpy().tolist()
+            [5.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComplexAbs
         """
@@ -5977,7 +6613,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantFromComponents:
-        """Builds the op `CompositeTensorVariantFromComponents`.
+        """Packs the tensors of a composite value and its type's metadata into one
+        variant.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`.
@@ -5996,7 +6633,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantToComponents:
-        """Builds the op `CompositeTensorVariantToComponents`.
+        """Unpacks the tensors of a composite value from a variant, checking its type's
+        metadata.
 
         Outputs:
             components: A list of tensors of dtypes `Tcomponents`.
@@ -6010,7 +6648,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CompressElement:
-        """Builds the op `CompressElement`.
+        """Packs the tensors of a dataset element into one compressed variant.
 
         Args:
             components: A list of tensors of dtypes `input_types`, at least 1.
@@ -6031,7 +6669,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> ComputeAccidentalHits:
-        """Builds the op `ComputeAccidentalHits`.
+        """Finds the sampled candidates that are also true classes, so that a loss can
+        mask them.
 
         Outputs:
             indices: A tensor of int32.
@@ -6044,7 +6683,7 @@ class Ops(BaseOps):
     def compute_batch_size(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ComputeBatchSize:
-        """Builds the op `ComputeBatchSize`.
+        """Works out a dataset's batch size from its pipeline, or gives -1 if it cannot.
 
         Outputs:
             batch_size: A tensor of int64.
@@ -6055,7 +6694,7 @@ class Ops(BaseOps):
     def compute_dedup_data_size(
         self, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataSize:
-        """Builds the stateful op `ComputeDedupDataSize`.
+        """Counts the elements of a TPU embedding's deduplication data.
 
         Outputs:
             num_elements: A tensor of int32.
@@ -6070,7 +6709,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataSizeV2:
-        """Builds the stateful op `ComputeDedupDataSizeV2`.
+        """Counts the elements of a TPU embedding's deduplication data, with partitions
+        and topology as attrs.
 
         Outputs:
             num_elements: A tensor of int32.
@@ -6079,7 +6719,7 @@ class Ops(BaseOps):
     def compute_dedup_data_tuple_mask(
         self, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataTupleMask:
-        """Builds the stateful op `ComputeDedupDataTupleMask`.
+        """Gives the type and span of each part of a TPU embedding's deduplication data.
 
         Outputs:
             output_shape: A tensor of int32.
@@ -6094,7 +6734,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataTupleMaskV2:
-        """Builds the stateful op `ComputeDedupDataTupleMaskV2`.
+        """Gives the type and span of each part of TPU deduplication data, with
+        partitions and topology as attrs.
 
         Outputs:
             output_shape: A tensor of int32.
@@ -6107,7 +6748,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Concat[T_Any]:
-        """Builds the op `Concat`.
+        """Joins tensors along an axis that is given as the first input; use `ConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -6122,7 +6763,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConcatOffset[Shape_type_Int32Or64]:
-        """Builds the op `ConcatOffset`.
+        """Gives the position where each input of a concatenation starts, from the
+        inputs' shapes.
 
         Args:
             shape: A list of `N` tensors of dtype `shape_type`, at least 2.
@@ -6143,13 +6785,24 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConcatV2[T_Any]:
-        """Builds the op `ConcatV2`.
+        """Concatenates (joins) tensors along an existing axis.
 
         Args:
-            values: A list of `N` tensors of dtype `T`, at least 2.
+            values: Two or more tensors whose shapes differ only along `axis`. A list of
+                `N` tensors of dtype `T`, at least 2.
+            axis: The axis to join along, a scalar. A negative one counts from the end.
+
+        Outputs:
+            output: The joined tensor, of the same rank.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.concat_v2([[[1, 2]], [[3, 4]]], 0).numpy().tolist()
+            [[1, 2], [3, 4]]
+            >>> ops.concat_v2([[[1, 2]], [[3, 4]]], 1).numpy().tolist()
+            [[1, 2, 3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConcatV2
         """
@@ -6164,7 +6817,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ConcatenateDataset:
-        """Builds the op `ConcatenateDataset`.
+        """Yields all the elements of one dataset, then all those of another.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -6207,7 +6860,8 @@ class Ops(BaseOps):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ConditionalAccumulator:
-        """Builds the stateful op `ConditionalAccumulator`.
+        """Creates an accumulator that gathers dense gradients and drops stale ones,
+        with a reference handle; use `ResourceConditionalAccumulator`.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -6218,7 +6872,8 @@ class Ops(BaseOps):
     def configure_and_initialize_global_tpu(
         self, *, use_tfrt_host_runtime: bool = True, name: str | None = None
     ) -> ConfigureAndInitializeGlobalTPU:
-        """Builds the stateful op `ConfigureAndInitializeGlobalTPU`.
+        """Sets up all the TPU chips for DTensor, and gives the ids of this host's
+        cores; TPU only.
 
         Outputs:
             output: A tensor of int32.
@@ -6235,7 +6890,7 @@ class Ops(BaseOps):
         tpu_cancellation_closes_chips: int = 0,
         name: str | None = None,
     ) -> ConfigureDistributedTPU:
-        """Builds the stateful op `ConfigureDistributedTPU`.
+        """Initializes a system of TPU hosts, and gives its serialized topology.
 
         Outputs:
             topology: A tensor of string.
@@ -6246,7 +6901,8 @@ class Ops(BaseOps):
     def configure_tpu_embedding(
         self, config: str | bytes, *, name: str | None = None
     ) -> ConfigureTPUEmbedding:
-        """Builds the stateful op `ConfigureTPUEmbedding`.
+        """Initializes the TPU embedding engine from a serialized configuration, in one
+        step.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbedding
         """
@@ -6259,7 +6915,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConfigureTPUEmbeddingHost:
-        """Builds the stateful op `ConfigureTPUEmbeddingHost`.
+        """Sets up the TPU embedding engine on one host, and gives its network
+        configuration.
 
         Outputs:
             network_config: A tensor of string.
@@ -6268,7 +6925,7 @@ class Ops(BaseOps):
     def configure_tpu_embedding_memory(
         self, common_config: OperandLike[String], *, name: str | None = None
     ) -> ConfigureTPUEmbeddingMemory:
-        """Builds the stateful op `ConfigureTPUEmbeddingMemory`.
+        """Lays out one host's memory for TPU embeddings, and gives that configuration.
 
         Outputs:
             memory_config: A tensor of string.
@@ -6277,10 +6934,20 @@ class Ops(BaseOps):
     def conj(
         self, input: OperandLike[T_Complex_Variant], *, name: str | None = None
     ) -> Conj[T_Complex_Variant]:
-        """Builds the op `Conj`.
+        """Conjugates each complex number, flipping the sign of its imaginary part.
+
+        Args:
+            input: Complex numbers of any shape.
+
+        Outputs:
+            output: Their conjugates, in the same shape.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.conj([3 + 4j]).numpy().tolist()
+            [(3-4j)]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conj
         """
@@ -6292,7 +6959,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
-        """Builds the op `ConjugateTranspose`.
+        """Reorders a tensor's axes by `perm` and conjugates its complex elements.
 
         Dtypes:
             Tperm: Literals are int32 if they fit.
@@ -6306,7 +6973,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConnectTPUEmbeddingHosts:
-        """Builds the stateful op `ConnectTPUEmbeddingHosts`.
+        """Links the TPU embedding engines of all hosts, given their network
+        configurations.
 
         Args:
             network_configs: A list of `N` tensors of string, at least 1.
@@ -6315,7 +6983,20 @@ class Ops(BaseOps):
     def const(
         self, value: TensorLike, dtype: type[Dtype_Any], *, name: str | None = None
     ) -> Const[Dtype_Any]:
-        """Builds the op `Const`.
+        """Gives a constant tensor whose `value` is stored in the graph.
+
+        `ops.constant` builds this op too, and can infer the dtype.
+
+        Args:
+            value: The values, of any shape.
+            dtype: The dtype that they are stored in.
+
+        Outputs:
+            output: The constant.
+
+        Example:
+            >>> ops.const([1, 2], Float32).numpy().tolist()
+            [1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Const
         """
@@ -6323,13 +7004,15 @@ class Ops(BaseOps):
     def consume_mutex_lock(
         self, mutex_lock: Operand[Variant], *, name: str | None = None
     ) -> ConsumeMutexLock:
-        """Builds the stateful op `ConsumeMutexLock`.
+        """Uses up a lock from `MutexLock`, so that the mutex is held until this op's
+        control inputs are done.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConsumeMutexLock
         """
 
     def control_trigger(self, *, name: str | None = None) -> ControlTrigger:
-        """Builds the op `ControlTrigger`.
+        """Runs once its control inputs are done, even those on an untaken branch, and
+        computes nothing.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ControlTrigger
         """
@@ -6348,7 +7031,8 @@ class Ops(BaseOps):
         groups: int = 1,
         name: str | None = None,
     ) -> Conv[T_Float_Int32]:
-        """Builds the op `Conv`.
+        """Convolves 2-D or 3-D inputs with a filter, allowing several batch axes; the
+        CPU kernel has no `groups`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv
         """
@@ -6366,7 +7050,34 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2D[T_Float_Int32]:
-        """Builds the op `Conv2D`.
+        """Convolves a batch of images with a bank of 2-D filters, as a convolution
+        layer does.
+
+        The filter is not flipped. If it has fewer input channels than the
+        images, the convolution is grouped.
+
+        Args:
+            input: Images of shape `[batch, height, width, in_channels]`.
+            filter: The weights, of shape `[rows, columns, in_channels, out_channels]`.
+            strides: The filter's step, as `[1, down, across, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            use_cudnn_on_gpu: Whether a GPU may use cuDNN.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, out_channels]`.
+
+        Example:
+            >>> x = np.float32([[1, 2, 3], [4, 5, 6]]).reshape(1, 2, 3, 1)
+            >>> w = np.ones((2, 2, 1, 1), np.float32)
+            >>> ops.conv2d(x, w, [1, 1, 1, 1], "VALID").numpy().tolist()
+            [[[[12.0], [16.0]]]]
+            >>> ops.conv2d(x, w, [1, 1, 1, 1], "SAME").shape
+            (1, 2, 3, 1)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2D
         """
@@ -6385,7 +7096,33 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilter[T_Float]:
-        """Builds the op `Conv2DBackpropFilter`.
+        """Gives the gradient of `Conv2D` for its filter, given the filter's shape.
+
+        Args:
+            input: Images of shape `[batch, height, width, in_channels]`.
+            filter_sizes: The filter's shape, as the vector `[rows, columns,
+                in_channels, out_channels]`.
+            out_backprop: The gradient of the convolution's output: `[batch, out_height,
+                out_width, out_channels]`.
+            strides: The filter's step, as `[1, down, across, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            use_cudnn_on_gpu: Whether a GPU may use cuDNN.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+
+        Outputs:
+            output: The filter's gradient, in that shape.
+
+        Example:
+            >>> x = np.float32([1, 2, 3]).reshape(1, 1, 3, 1)
+            >>> dy = np.ones((1, 1, 2, 1), np.float32)
+            >>> ops.conv2d_backprop_filter(
+            ...     x, [1, 2, 1, 1], dy, [1, 1, 1, 1], "VALID"
+            ... ).numpy().tolist()
+            [[[[3.0]], [[5.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropFilter
         """
@@ -6404,7 +7141,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilterV2[T_Float]:
-        """Builds the op `Conv2DBackpropFilterV2`.
+        """Declares the filter gradient of `Conv2D` from the filter itself, but has no
+        kernel; use `Conv2DBackpropFilter`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropFilterV2
         """
@@ -6423,7 +7161,34 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInput[T_Float_Int32]:
-        """Builds the op `Conv2DBackpropInput`.
+        """Gives the gradient of `Conv2D` for its input, which is also the transposed
+        convolution (deconvolution).
+
+        Args:
+            input_sizes: The result's shape, as the vector `[batch, height, width,
+                in_channels]`.
+            filter: The weights, of shape `[rows, columns, in_channels, out_channels]`.
+            out_backprop: The gradient of the convolution's output: `[batch, out_height,
+                out_width, out_channels]`.
+            strides: The filter's step, as `[1, down, across, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            use_cudnn_on_gpu: Whether a GPU may use cuDNN.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+
+        Outputs:
+            output: The input's gradient, in that shape.
+
+        Example:
+            >>> w = np.ones((1, 2, 1, 1), np.float32)
+            >>> dy = np.float32([1, 2]).reshape(1, 1, 2, 1)
+            >>> ops.conv2d_backprop_input(
+            ...     [1, 1, 4, 1], w, dy, [1, 1, 2, 1], "VALID"
+            ... ).numpy().tolist()
+            [[[[1.0], [1.0], [2.0], [2.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropInput
         """
@@ -6442,7 +7207,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInputV2[T_Float_Int32]:
-        """Builds the op `Conv2DBackpropInputV2`.
+        """Declares the input gradient of `Conv2D` from the input itself, but has no
+        kernel; use `Conv2DBackpropInput`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropInputV2
         """
@@ -6458,10 +7224,28 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3D[T_Float]:
-        """Builds the op `Conv3D`.
+        """Convolves a batch of volumes or videos with a bank of 3-D filters.
 
         Args:
-            strides: Its length is at least 5.
+            input: Volumes of shape `[batch, depth, height, width, in_channels]`.
+            filter: The weights, of shape `[planes, rows, columns, in_channels,
+                out_channels]`.
+            strides: The window's step, as `[1, deep, down, across, 1]`. Its length is
+                at least 5.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NDHWC.
+            dilations: The spacing of the filter's taps, listed like `strides`. The
+                plain CPU kernel takes only ones.
+
+        Outputs:
+            output: Of shape `[batch, out_depth, out_height, out_width, out_channels]`.
+
+        Example:
+            >>> x = np.ones((1, 4, 4, 4, 3), np.float32)
+            >>> w = np.ones((2, 2, 2, 3, 8), np.float32)
+            >>> ops.conv3d(x, w, [1, 1, 1, 1, 1], "VALID").shape
+            (1, 3, 3, 3, 8)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3D
         """
@@ -6480,7 +7264,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilter[T_Float16Or32Or64]:
-        """Builds the op `Conv3DBackpropFilter`.
+        """Was the filter gradient of `Conv3D`, taking the filter itself, now removed;
+        use `Conv3DBackpropFilterV2`.
 
         Removed in GraphDef version 10; use Conv3DBackpropFilterV2.
 
@@ -6502,7 +7287,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilterV2[T_Float]:
-        """Builds the op `Conv3DBackpropFilterV2`.
+        """Gives the gradient of `Conv3D` for its filter, given the filter's shape.
 
         Args:
             strides: Its length is at least 5.
@@ -6524,7 +7309,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInput[T_Float16Or32Or64]:
-        """Builds the op `Conv3DBackpropInput`.
+        """Was the input gradient of `Conv3D`, taking the input itself, now removed; use
+        `Conv3DBackpropInputV2`.
 
         Removed in GraphDef version 10; use Conv3DBackpropInputV2.
 
@@ -6546,7 +7332,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInputV2[T_Float]:
-        """Builds the op `Conv3DBackpropInputV2`.
+        """Gives the gradient of `Conv3D` for its input, which is also the 3-D
+        transposed convolution.
 
         Args:
             strides: Its length is at least 5.
@@ -6567,7 +7354,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConvertToCooTensor:
-        """Builds the stateful op `ConvertToCooTensor`.
+        """Converts dense, sparse or ragged ids to rows, columns and gains for a TPU's
+        SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -6596,7 +7384,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConvertToListOfSparseCoreCooTensors:
-        """Builds the op `ConvertToListOfSparseCoreCooTensors`.
+        """Converts embedding ids to rows, columns and gains, one set for each
+        SparseCore of a TPU chip.
 
         Args:
             sample_count: At least 1.
@@ -6633,7 +7422,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ConvertToSparseCoreCsrWrappedCooTensor:
-        """Builds the op `ConvertToSparseCoreCsrWrappedCooTensor`.
+        """Packs sorted coordinate lists into the CSR form that a TPU's SparseCore
+        reads.
 
         Args:
             sorted_row_ids_list: A list of `num_sc_per_chip` tensors of int32, at least
@@ -6670,7 +7460,7 @@ class Ops(BaseOps):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> Copy[T_Any]:
-        """Builds the op `Copy`.
+        """Copies a tensor within its device, for the debugger to watch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Copy
         """
@@ -6683,7 +7473,7 @@ class Ops(BaseOps):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> CopyHost[T_Any]:
-        """Builds the op `CopyHost`.
+        """Copies a tensor in host memory, for the debugger to watch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyHost
         """
@@ -6691,7 +7481,7 @@ class Ops(BaseOps):
     def copy_to_mesh(
         self, input: OperandLike[T_Any], mesh: str | bytes, *, name: str | None = None
     ) -> CopyToMesh[T_Any]:
-        """Builds the op `CopyToMesh`."""
+        """Copies a tensor onto a mesh of devices; only DTensor can run it."""
 
     def copy_to_mesh_grad(
         self,
@@ -6700,12 +7490,24 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CopyToMeshGrad[T_Any]:
-        """Builds the op `CopyToMeshGrad`."""
+        """Copies a gradient back to the mesh that the input of `CopyToMesh` was on;
+        only DTensor can run it.
+        """
 
     def cos(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Cos[T_Float_Complex]:
-        """Builds the op `Cos`.
+        """Takes the cosine of each element, an angle in radians.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.cos([0.0, np.pi]).numpy().tolist()
+            [1.0, -1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cos
         """
@@ -6713,7 +7515,17 @@ class Ops(BaseOps):
     def cosh(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Cosh[T_Float_Complex]:
-        """Builds the op `Cosh`.
+        """Takes the hyperbolic cosine of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.cosh([0.0, 1.0]).numpy().tolist()
+            [1.0, 1.5431]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cosh
         """
@@ -6721,7 +7533,8 @@ class Ops(BaseOps):
     def count_up_to(
         self, ref: Operand[T_Int32Or64], limit: int, *, name: str | None = None
     ) -> CountUpTo[T_Int32Or64]:
-        """Builds the op `CountUpTo`.
+        """Adds 1 to a scalar reference variable and gives its old value, failing once
+        that is `limit`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -6739,7 +7552,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CreateSummaryDbWriter:
-        """Builds the stateful op `CreateSummaryDbWriter`.
+        """Sets up a summary writer that records to a SQLite database.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CreateSummaryDbWriter
         """
@@ -6754,7 +7567,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CreateSummaryFileWriter:
-        """Builds the stateful op `CreateSummaryFileWriter`.
+        """Sets up a summary writer that records to a TensorBoard event file in
+        `logdir`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CreateSummaryFileWriter
         """
@@ -6770,10 +7584,26 @@ class Ops(BaseOps):
         extrapolation_value: float = 0.0,
         name: str | None = None,
     ) -> CropAndResize:
-        """Builds the op `CropAndResize`.
+        """Cuts boxes out of a batch of images, and resizes them all to `crop_size`.
+
+        Args:
+            image: Shape [batch, height, width, channels].
+            boxes: Shape [boxes, 4]: top, left, bottom, right, where 0 is the first
+                pixel and 1 the last.
+            box_ind: For each box, the index of its image in the batch.
+            crop_size: The height and width of every crop, as a vector.
+            method: How to sample between pixels.
+            extrapolation_value: The value of samples outside the image.
 
         Outputs:
-            crops: A tensor of float32.
+            crops: Shape [boxes, crop height, crop width, channels]. A tensor of
+                float32.
+
+        Example:
+            >>> image = np.arange(9.0).reshape(1, 3, 3, 1)
+            >>> crops = ops.crop_and_resize(image, [[0, 0, 0.5, 0.5]], [0], [2, 2])
+            >>> crops.numpy().ravel().tolist()
+            [0.0, 1.0, 3.0, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResize
         """
@@ -6788,7 +7618,7 @@ class Ops(BaseOps):
         method: Literal["bilinear"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradBoxes:
-        """Builds the op `CropAndResizeGradBoxes`.
+        """Computes the gradient of `CropAndResize` for the corners of its boxes.
 
         Outputs:
             output: A tensor of float32.
@@ -6807,7 +7637,7 @@ class Ops(BaseOps):
         method: Literal["bilinear", "nearest"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradImage[T_Float16Or32Or64]:
-        """Builds the op `CropAndResizeGradImage`.
+        """Computes the gradient of `CropAndResize` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResizeGradImage
         """
@@ -6815,7 +7645,8 @@ class Ops(BaseOps):
     def cross(
         self, a: OperandLike[T_Real], b: OperandLike[T_Real], *, name: str | None = None
     ) -> Cross[T_Real]:
-        """Builds the op `Cross`.
+        """Takes the cross products of 3-vectors that lie along the last axis of `a` and
+        `b`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cross
         """
@@ -6827,7 +7658,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CrossReplicaSum[T_Float_Int32_UInt32]:
-        """Builds the stateful op `CrossReplicaSum`.
+        """Sums a tensor over each group of TPU replicas, giving all of them the total.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CrossReplicaSum
         """
@@ -6840,7 +7671,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixComponents[Type_Complex_Float32Or64]:
-        """Builds the op `CSRSparseMatrixComponents`.
+        """Gives the row pointers, column indices and values of one CSR sparse matrix in
+        a batch.
 
         Outputs:
             row_ptrs: A tensor of int32.
@@ -6857,7 +7689,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToDense[Type_Complex_Float32Or64]:
-        """Builds the op `CSRSparseMatrixToDense`.
+        """Expands a CSR sparse matrix, or a batch of them, into a dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CSRSparseMatrixToDense
         """
@@ -6869,7 +7701,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToSparseTensor[Type_Complex_Float32Or64]:
-        """Builds the op `CSRSparseMatrixToSparseTensor`.
+        """Converts a CSR sparse matrix to the indices, values and shape of a sparse
+        tensor.
 
         Outputs:
             indices: A tensor of int64.
@@ -6901,7 +7734,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSVDataset:
-        """Builds the stateful op `CSVDataset`.
+        """Yields the rows of CSV files, with no way to list columns to leave out; use
+        `CSVDatasetV2`.
 
         Args:
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
@@ -6937,7 +7771,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> CSVDatasetV2:
-        """Builds the stateful op `CSVDatasetV2`.
+        """Yields the rows of CSV files as typed scalars, with columns chosen or left
+        out by number.
 
         Args:
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
@@ -6960,7 +7795,7 @@ class Ops(BaseOps):
         merge_repeated: bool = True,
         name: str | None = None,
     ) -> CTCBeamSearchDecoder[T_Float32Or64]:
-        """Builds the op `CTCBeamSearchDecoder`.
+        """Finds the `top_paths` likeliest label sequences in CTC logits by beam search.
 
         Args:
             beam_width: At least 1.
@@ -6987,7 +7822,7 @@ class Ops(BaseOps):
         blank_index: int = -1,
         name: str | None = None,
     ) -> CTCGreedyDecoder[T_Float32Or64]:
-        """Builds the op `CTCGreedyDecoder`.
+        """Decodes CTC logits by taking the best class at each step and dropping blanks.
 
         Outputs:
             decoded_indices: A tensor of int64.
@@ -7013,7 +7848,8 @@ class Ops(BaseOps):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLoss[T_Float32Or64]:
-        """Builds the op `CTCLoss`.
+        """Computes the connectionist temporal classification (CTC) loss and gradient;
+        the last class is blank.
 
         Outputs:
             loss: A tensor of dtype `T`.
@@ -7037,7 +7873,8 @@ class Ops(BaseOps):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLossV2:
-        """Builds the op `CTCLossV2`.
+        """Computes the CTC loss and its gradient with cuDNN, taking class 0 as blank;
+        GPU only.
 
         Outputs:
             loss: A tensor of float32.
@@ -7064,7 +7901,8 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNN[T_Float]:
-        """Builds the stateful op `CudnnRNN`.
+        """Runs a multi-layer LSTM, GRU or plain RNN over sequences of equal length with
+        cuDNN; GPU only.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -7099,7 +7937,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackprop[T_Float]:
-        """Builds the stateful op `CudnnRNNBackprop`.
+        """Computes the gradients of `CudnnRNN` for its input, states and weights; GPU
+        only.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -7135,7 +7974,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackpropV2[T_Float]:
-        """Builds the stateful op `CudnnRNNBackpropV2`.
+        """Computes the gradients of `CudnnRNNV2`, with the algorithm that it chose; GPU
+        only.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -7174,7 +8014,8 @@ class Ops(BaseOps):
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNBackpropV3[T_Float]:
-        """Builds the stateful op `CudnnRNNBackpropV3`.
+        """Computes the gradients of `CudnnRNNV3`, for sequences of unequal length; GPU
+        only.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -7203,7 +8044,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParams[T_Float]:
-        """Builds the op `CudnnRNNCanonicalToParams`.
+        """Packs an RNN's weights and biases into cuDNN's opaque buffer; GPU only.
 
         Args:
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
@@ -7231,7 +8072,8 @@ class Ops(BaseOps):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParamsV2[T_Float]:
-        """Builds the op `CudnnRNNCanonicalToParamsV2`.
+        """Packs an RNN's weights, biases and LSTM projections into cuDNN's opaque
+        buffer; GPU only.
 
         Args:
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
@@ -7259,7 +8101,8 @@ class Ops(BaseOps):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsSize[S_Int32Or64]:
-        """Builds the op `CudnnRNNParamsSize`.
+        """Works out how long cuDNN's opaque buffer of weights must be for an RNN; GPU
+        only.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNParamsSize
         """
@@ -7282,7 +8125,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonical[T_Float]:
-        """Builds the op `CudnnRNNParamsToCanonical`.
+        """Unpacks an RNN's weights and biases from cuDNN's opaque buffer; GPU only.
 
         Args:
             num_params: At least 1.
@@ -7314,7 +8157,8 @@ class Ops(BaseOps):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonicalV2[T_Float]:
-        """Builds the op `CudnnRNNParamsToCanonicalV2`.
+        """Unpacks an RNN's weights, biases and LSTM projections from cuDNN's opaque
+        buffer; GPU only.
 
         Args:
             num_params_weights: At least 1.
@@ -7345,7 +8189,8 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV2[T_Float]:
-        """Builds the stateful op `CudnnRNNV2`.
+        """Runs an LSTM, GRU or plain RNN with cuDNN, and notes its algorithm for the
+        gradient; GPU only.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -7378,7 +8223,8 @@ class Ops(BaseOps):
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV3[T_Float]:
-        """Builds the stateful op `CudnnRNNV3`.
+        """Runs an LSTM, GRU or plain RNN with cuDNN over sequences of unequal length;
+        GPU only.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -7399,10 +8245,25 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumprod[T_Number_Quantized]:
-        """Builds the op `Cumprod`.
+        """Gives the running (cumulative) product along one axis.
+
+        Args:
+            x: Values of rank 1 or more.
+            axis: The axis to run along, a scalar. A negative one counts from the end.
+            exclusive: Whether each result leaves out the element at its own position.
+            reverse: Whether to run from the end of the axis to its start.
+
+        Outputs:
+            out: The running results, in the shape of `x`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.cumprod([2, 3, 4], 0).numpy().tolist()
+            [2, 6, 24]
+            >>> ops.cumprod([2, 3, 4], 0, exclusive=True).numpy().tolist()
+            [1, 2, 6]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cumprod
         """
@@ -7416,10 +8277,25 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumsum[T_Number_Quantized]:
-        """Builds the op `Cumsum`.
+        """Gives the running (cumulative) sum along one axis.
+
+        Args:
+            x: Values of rank 1 or more.
+            axis: The axis to run along, a scalar. A negative one counts from the end.
+            exclusive: Whether each result leaves out the element at its own position.
+            reverse: Whether to run from the end of the axis to its start.
+
+        Outputs:
+            out: The running results, in the shape of `x`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.cumsum([1, 2, 3], 0).numpy().tolist()
+            [1, 3, 6]
+            >>> ops.cumsum([1, 2, 3], 0, exclusive=True).numpy().tolist()
+            [0, 1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cumsum
         """
@@ -7433,7 +8309,7 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> CumulativeLogsumexp[T_Float]:
-        """Builds the op `CumulativeLogsumexp`.
+        """Gives the running `log(sum(exp(x)))` along one axis, without overflow.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -7452,7 +8328,8 @@ class Ops(BaseOps):
         max_percentile: float = 0.0,
         name: str | None = None,
     ) -> CustomAggregator:
-        """Builds the op `CustomAggregator`.
+        """Passes a tensor on, with its minimum, maximum and histogram for calibrating
+        quantization.
 
         Outputs:
             output: A tensor of float32.
@@ -7469,7 +8346,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllGather[T_Real_Bool_but_Int16_UInt16]:
-        """Builds the op `DTensorAllGather`."""
+        """Gathers a tensor's shards, to give it a less sharded layout; only DTensor can
+        run it.
+        """
 
     def d_tensor_all_reduce(
         self,
@@ -7480,7 +8359,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllReduce[T_Real_Bool_but_Int16_UInt16]:
-        """Builds the op `DTensorAllReduce`."""
+        """Reduces a tensor across each group of devices, giving all of them the result;
+        only DTensor can run it.
+        """
 
     def d_tensor_all_scatter(
         self,
@@ -7490,7 +8371,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllScatter[T_Real_Bool_String_but_Int16_UInt16]:
-        """Builds the op `DTensorAllScatter`."""
+        """Slices a tensor on each device, to give it a more sharded layout; only
+        DTensor can run it.
+        """
 
     def d_tensor_all_to_all(
         self,
@@ -7500,7 +8383,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorAllToAll[T_Float_Bool_Int32Or64_UInt32]:
-        """Builds the op `DTensorAllToAll`."""
+        """Swaps shards among devices, so that a tensor is sharded on another axis; only
+        DTensor can run it.
+        """
 
     def d_tensor_reduce_scatter(
         self,
@@ -7512,7 +8397,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorReduceScatter[T_Float_Bool_Int32Or64_UInt32_but_Float64]:
-        """Builds the op `DTensorReduceScatter`."""
+        """Reduces a tensor across each group of devices, leaving each device one slice;
+        only DTensor can run it.
+        """
 
     def d_tensor_restore_v2(
         self,
@@ -7525,7 +8412,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DTensorRestoreV2:
-        """Builds the stateful op `DTensorRestoreV2`.
+        """Reads tensors from a checkpoint into given shapes and layouts; only DTensor
+        can run it.
 
         Args:
             dtypes: Its length is at least 1.
@@ -7537,7 +8425,7 @@ class Ops(BaseOps):
     def d_tensor_set_global_tpu_array(
         self, topology: OperandLike[String], *, name: str | None = None
     ) -> DTensorSetGlobalTPUArray:
-        """Builds the stateful op `DTensorSetGlobalTPUArray`."""
+        """Tells a host the topology of the whole TPU system, for DTensor; TPU only."""
 
     def data_format_dim_map(
         self,
@@ -7547,7 +8435,8 @@ class Ops(BaseOps):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatDimMap[T_Int32Or64]:
-        """Builds the op `DataFormatDimMap`.
+        """Translates axis numbers from one layout to another, such as from NHWC to
+        NCHW.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -7563,7 +8452,8 @@ class Ops(BaseOps):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatVecPermute[T_Int32Or64]:
-        """Builds the op `DataFormatVecPermute`.
+        """Reorders per-axis values, such as a shape or paddings, from one layout to
+        another.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -7589,7 +8479,8 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDataset:
-        """Builds the stateful op `DataServiceDataset`.
+        """Reads a dataset from tf.data service workers, without coordinated reads; use
+        `DataServiceDatasetV4`.
 
         Args:
             output_types: Its length is at least 1.
@@ -7621,7 +8512,8 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV2:
-        """Builds the stateful op `DataServiceDatasetV2`.
+        """Reads a dataset from tf.data service workers, in step with other consumers;
+        use `DataServiceDatasetV4`.
 
         Args:
             output_types: Its length is at least 1.
@@ -7655,7 +8547,8 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV3:
-        """Builds the stateful op `DataServiceDatasetV3`.
+        """Reads and can uncompress a dataset from the tf.data service, by an integer
+        id; use `DataServiceDatasetV4`.
 
         Args:
             output_types: Its length is at least 1.
@@ -7689,7 +8582,8 @@ class Ops(BaseOps):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV4:
-        """Builds the stateful op `DataServiceDatasetV4`.
+        """Reads a dataset over the network from tf.data service workers, by its string
+        id.
 
         Args:
             output_types: Its length is at least 1.
@@ -7708,7 +8602,8 @@ class Ops(BaseOps):
         cardinality_options: str | bytes = "",
         name: str | None = None,
     ) -> DatasetCardinality:
-        """Builds the op `DatasetCardinality`.
+        """Counts a dataset's elements without reading them, giving -1 for infinite and
+        -2 for unknown.
 
         Outputs:
             cardinality: A tensor of int64.
@@ -7719,7 +8614,7 @@ class Ops(BaseOps):
     def dataset_fingerprint(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> DatasetFingerprint:
-        """Builds the op `DatasetFingerprint`.
+        """Hashes the graph that defines a dataset to a uint64.
 
         Outputs:
             fingerprint: A tensor of uint64.
@@ -7730,7 +8625,8 @@ class Ops(BaseOps):
     def dataset_from_graph(
         self, graph_def: OperandLike[String], *, name: str | None = None
     ) -> DatasetFromGraph:
-        """Builds the op `DatasetFromGraph`.
+        """Rebuilds a dataset from the serialized GraphDef that `DatasetToGraphV2`
+        gives.
 
         Outputs:
             handle: A tensor of variant.
@@ -7747,7 +8643,8 @@ class Ops(BaseOps):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraph:
-        """Builds the op `DatasetToGraph`.
+        """Serializes a dataset's pipeline as a GraphDef, with a flag to allow stateful
+        ops; use `DatasetToGraphV2`.
 
         Outputs:
             graph: A tensor of string.
@@ -7763,7 +8660,8 @@ class Ops(BaseOps):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraphV2:
-        """Builds the op `DatasetToGraphV2`.
+        """Serializes a dataset's pipeline as a GraphDef, with a policy for outside
+        state.
 
         Outputs:
             graph: A tensor of string.
@@ -7780,7 +8678,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DatasetToSingleElement:
-        """Builds the stateful op `DatasetToSingleElement`.
+        """Gives the only element of a dataset, and fails if it has more or none.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -7801,7 +8699,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DatasetToTFRecord:
-        """Builds the stateful op `DatasetToTFRecord`.
+        """Writes a dataset of scalar strings to a TFRecord file.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DatasetToTFRecord
         """
@@ -7809,7 +8707,7 @@ class Ops(BaseOps):
     def dawsn(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Dawsn[T_Float]:
-        """Builds the op `Dawsn`.
+        """Evaluates Dawson's integral at each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dawsn
         """
@@ -7817,7 +8715,8 @@ class Ops(BaseOps):
     def debug_gradient_identity(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> DebugGradientIdentity[T_Any]:
-        """Builds the op `DebugGradientIdentity`.
+        """Passes a tensor through, marking it so that TensorFlow's debugger can find
+        its gradient.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugGradientIdentity
         """
@@ -7825,7 +8724,8 @@ class Ops(BaseOps):
     def debug_gradient_ref_identity(
         self, input: Operand[T_Any], *, name: str | None = None
     ) -> DebugGradientRefIdentity[T_Any]:
-        """Builds the op `DebugGradientRefIdentity`.
+        """Passes a reference variable through, marking it so that TensorFlow's debugger
+        can find its gradient.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -7846,7 +8746,7 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentity[T_Any]:
-        """Builds the op `DebugIdentity`.
+        """Passes a tensor on, and publishes its value to the debugger at `debug_urls`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentity
         """
@@ -7864,7 +8764,8 @@ class Ops(BaseOps):
         tfdbg_run_id: str | bytes = "",
         name: str | None = None,
     ) -> DebugIdentityV2[T_Any]:
-        """Builds the stateful op `DebugIdentityV2`.
+        """Passes a tensor on, and records it in the event files of the version 2
+        debugger.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV2
         """
@@ -7882,7 +8783,8 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentityV3[T_Any]:
-        """Builds the stateful op `DebugIdentityV3`.
+        """Passes a tensor on, and publishes it to `debug_urls` with the node's input or
+        output that it is.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV3
         """
@@ -7897,7 +8799,7 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNanCount:
-        """Builds the op `DebugNanCount`.
+        """Counts a tensor's NaNs, and publishes the count to the debugger.
 
         Outputs:
             output: A tensor of int64.
@@ -7918,7 +8820,8 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNumericSummary:
-        """Builds the op `DebugNumericSummary`.
+        """Gives the debugger a tensor's counts of NaNs, infinities and signs, and its
+        range, mean and variance.
 
         Outputs:
             output: A tensor of float64.
@@ -7937,7 +8840,8 @@ class Ops(BaseOps):
         tensor_id: int = -1,
         name: str | None = None,
     ) -> DebugNumericSummaryV2[Output_dtype_Float32Or64_default_Float32]:
-        """Builds the op `DebugNumericSummaryV2`.
+        """Sums up a tensor's health or shape in a short vector, as `tensor_debug_mode`
+        chooses.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugNumericSummaryV2
         """
@@ -7955,7 +8859,7 @@ class Ops(BaseOps):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeAndCropJpeg:
-        """Builds the op `DecodeAndCropJpeg`.
+        """Decodes only the part of a JPEG image that lies in `crop_window`.
 
         Outputs:
             image: A tensor of uint8.
@@ -7966,7 +8870,7 @@ class Ops(BaseOps):
     def decode_base64(
         self, input: OperandLike[String], *, name: str | None = None
     ) -> DecodeBase64:
-        """Builds the op `DecodeBase64`.
+        """Decodes each string from URL-safe base64, with or without padding.
 
         Outputs:
             output: A tensor of string.
@@ -7981,7 +8885,7 @@ class Ops(BaseOps):
         channels: int = 0,
         name: str | None = None,
     ) -> DecodeBmp:
-        """Builds the op `DecodeBmp`.
+        """Decodes a BMP file into uint8 pixels of shape [height, width, channels].
 
         Outputs:
             image: A tensor of uint8.
@@ -7996,7 +8900,8 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> DecodeCompressed:
-        """Builds the op `DecodeCompressed`.
+        """Decompresses each string with ZLIB or GZIP, or leaves it alone if no type is
+        given.
 
         Outputs:
             output: A tensor of string.
@@ -8022,13 +8927,26 @@ class Ops(BaseOps):
         select_cols: Sequence[int] = (),
         name: str | None = None,
     ) -> DecodeCSV:
-        """Builds the op `DecodeCSV`.
+        """Parses lines of CSV text into one typed tensor for each column.
 
         Args:
-            record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
+            records: Lines of text, in any shape.
+            record_defaults: For each column, the value of an empty field, which sets
+                its dtype; an empty vector makes it required. A list of tensors of
+                dtypes `OUT_TYPE`, at least 1.
+            field_delim: The character between fields.
+            use_quote_delim: Whether double quotes enclose a field.
+            na_value: A text that also counts as an empty field.
+            select_cols: The columns to read, in rising order; empty for all.
 
         Outputs:
-            output: A list of tensors of dtypes `OUT_TYPE`, at least 1.
+            output: One tensor for each column, in the shape of `records`. A list of
+                tensors of dtypes `OUT_TYPE`, at least 1.
+
+        Example:
+            >>> ids, names = ops.decode_csv(["1,ann", ",bob"], [-1, ""])
+            >>> ids.numpy().tolist(), names.numpy().tolist()
+            ([1, -1], [b'ann', b'bob'])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeCSV
         """
@@ -8036,7 +8954,8 @@ class Ops(BaseOps):
     def decode_gif(
         self, contents: OperandLike[String], *, name: str | None = None
     ) -> DecodeGif:
-        """Builds the op `DecodeGif`.
+        """Decodes all frames of a GIF file into uint8 pixels of shape [frames, height,
+        width, 3].
 
         Outputs:
             image: A tensor of uint8.
@@ -8053,7 +8972,24 @@ class Ops(BaseOps):
         expand_animations: bool = True,
         name: str | None = None,
     ) -> DecodeImage[Dtype_Float32_UInt8Or16_default_UInt8]:
-        """Builds the op `DecodeImage`.
+        """Decodes a BMP, GIF, JPEG, JPEG XL, PNG or WebP image, telling the format from
+        its bytes.
+
+        Args:
+            contents: The file's bytes, as a scalar.
+            channels: 1 for gray, 3 for RGB, 4 for RGBA, or 0 for what the file has.
+            dtype: The dtype of the pixels; floats are scaled to between 0 and 1.
+            expand_animations: Whether an animated format gives all frames, or only the
+                first and no axis for them.
+
+        Outputs:
+            image: Shape [height, width, channels], after an axis of frames for an
+                animated format.
+
+        Example:
+            >>> png = ops.encode_png(np.uint8([[[0], [255]]]))
+            >>> ops.decode_image(png, dtype=Float32).numpy().tolist()
+            [[[0.0], [1.0]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeImage
         """
@@ -8070,10 +9006,26 @@ class Ops(BaseOps):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeJpeg:
-        """Builds the op `DecodeJpeg`.
+        """Decodes a JPEG file into uint8 pixels of shape [height, width, channels].
+
+        Args:
+            contents: The file's bytes, as a scalar.
+            channels: 1 for gray, 3 for RGB, or 0 for what the file has.
+            ratio: Shrinks the image by 1, 2, 4 or 8 while decoding.
+            fancy_upscaling: Whether to enlarge the color planes smoothly, which is
+                slower.
+            try_recover_truncated: Whether to accept a file that is cut short.
+            acceptable_fraction: The share of rows that a file that is cut short must
+                have.
+            dct_method: "INTEGER_FAST", "INTEGER_ACCURATE", or empty for the default.
 
         Outputs:
-            image: A tensor of uint8.
+            image: Shape [height, width, channels]. A tensor of uint8.
+
+        Example:
+            >>> jpeg = ops.encode_jpeg(np.zeros((8, 16, 3), np.uint8))
+            >>> ops.decode_jpeg(jpeg, ratio=2).numpy().shape
+            (4, 8, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeJpeg
         """
@@ -8081,7 +9033,7 @@ class Ops(BaseOps):
     def decode_json_example(
         self, json_examples: OperandLike[String], *, name: str | None = None
     ) -> DecodeJSONExample:
-        """Builds the op `DecodeJSONExample`.
+        """Converts Example protos from JSON text to their binary form.
 
         Outputs:
             binary_examples: A tensor of string.
@@ -8097,7 +9049,7 @@ class Ops(BaseOps):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeJxl:
-        """Builds the op `DecodeJxl`.
+        """Decodes a JPEG XL file into a tensor of pixels.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeJxl
         """
@@ -8111,7 +9063,8 @@ class Ops(BaseOps):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodePaddedRaw[Out_type_Real_but_UInt32Or64]:
-        """Builds the op `DecodePaddedRaw`.
+        """Reads each string's bytes as numbers, after padding or cutting it to
+        `fixed_length` bytes.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodePaddedRaw
         """
@@ -8124,7 +9077,21 @@ class Ops(BaseOps):
         dtype: type[Dtype_UInt8Or16_default_UInt8 | UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodePng[Dtype_UInt8Or16_default_UInt8]:
-        """Builds the op `DecodePng`.
+        """Decodes a PNG file into 8-bit or 16-bit pixels of shape [height, width,
+        channels].
+
+        Args:
+            contents: The file's bytes, as a scalar.
+            channels: 1 for gray, 3 for RGB, 4 for RGBA, or 0 for what the file has.
+            dtype: The dtype of the pixels.
+
+        Outputs:
+            image: Shape [height, width, channels].
+
+        Example:
+            >>> png = ops.encode_png(np.uint8([[[7]]]))
+            >>> ops.decode_png(png, channels=3).numpy().tolist()
+            [[[7, 7, 7]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodePng
         """
@@ -8141,7 +9108,8 @@ class Ops(BaseOps):
         sanitize: bool = False,
         name: str | None = None,
     ) -> DecodeProtoV2:
-        """Builds the op `DecodeProtoV2`.
+        """Parses chosen fields of serialized protobuf messages of any type into
+        tensors.
 
         Outputs:
             sizes: A tensor of int32.
@@ -8158,7 +9126,20 @@ class Ops(BaseOps):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodeRaw[Out_type_Number_Bool_but_UInt32Or64]:
-        """Builds the op `DecodeRaw`.
+        """Reads the bytes of equally long strings as numbers of `out_type`, along a new
+        last axis.
+
+        Args:
+            bytes: Strings of one length, a multiple of the size of `out_type`.
+            out_type: The dtype to read.
+            little_endian: Whether each number's lowest byte comes first.
+
+        Outputs:
+            output: The shape of `bytes`, with one more axis for each string's numbers.
+
+        Example:
+            >>> ops.decode_raw(b"\\x01\\x00\\x00\\x01", Int16).numpy().tolist()
+            [1, 256]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeRaw
         """
@@ -8171,7 +9152,8 @@ class Ops(BaseOps):
         desired_samples: int = -1,
         name: str | None = None,
     ) -> DecodeWav:
-        """Builds the op `DecodeWav`.
+        """Decodes a 16-bit PCM WAV file into its sample rate and float samples from -1
+        to 1.
 
         Outputs:
             audio: A tensor of float32.
@@ -8188,7 +9170,8 @@ class Ops(BaseOps):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeWebP:
-        """Builds the op `DecodeWebP`.
+        """Decodes a WebP file into uint8 pixels of shape [frames, height, width,
+        channels].
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeWebP
         """
@@ -8196,7 +9179,7 @@ class Ops(BaseOps):
     def deep_copy(
         self, x: OperandLike[T_Any], *, name: str | None = None
     ) -> DeepCopy[T_Any]:
-        """Builds the stateful op `DeepCopy`.
+        """Copies a tensor into new memory, which an in-place op can then change safely.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeepCopy
         """
@@ -8208,7 +9191,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteIterator:
-        """Builds the stateful op `DeleteIterator`.
+        """Frees an iterator that `AnonymousIteratorV2` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteIterator
         """
@@ -8220,7 +9203,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteMemoryCache:
-        """Builds the stateful op `DeleteMemoryCache`.
+        """Frees a cache that `AnonymousMemoryCache` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteMemoryCache
         """
@@ -8233,7 +9216,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteMultiDeviceIterator:
-        """Builds the stateful op `DeleteMultiDeviceIterator`.
+        """Frees an iterator that `AnonymousMultiDeviceIterator` created.
 
         Args:
             iterators: A list of `N` tensors of resource.
@@ -8248,7 +9231,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteRandomSeedGenerator:
-        """Builds the stateful op `DeleteRandomSeedGenerator`.
+        """Frees a source of seeds that `AnonymousRandomSeedGenerator` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteRandomSeedGenerator
         """
@@ -8260,7 +9243,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteRpcFutureResource:
-        """Builds the stateful op `DeleteRpcFutureResource`."""
+        """Frees the future that an `RpcCall` gave."""
 
     def delete_seed_generator(
         self,
@@ -8269,7 +9252,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeleteSeedGenerator:
-        """Builds the stateful op `DeleteSeedGenerator`.
+        """Frees a source of seeds that `AnonymousSeedGenerator` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteSeedGenerator
         """
@@ -8277,7 +9260,7 @@ class Ops(BaseOps):
     def delete_session_tensor(
         self, handle: OperandLike[String], *, name: str | None = None
     ) -> DeleteSessionTensor:
-        """Builds the stateful op `DeleteSessionTensor`.
+        """Frees a tensor that a session keeps under a handle.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteSessionTensor
         """
@@ -8291,7 +9274,23 @@ class Ops(BaseOps):
         binary_output: bool = False,
         name: str | None = None,
     ) -> DenseBincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `DenseBincount`.
+        """Counts or weighs each integer below `size`, in a vector or in each row of a
+        matrix.
+
+        Args:
+            input: Integers that are not negative: a vector, or a matrix with one row
+                for each count.
+            size: The number of bins, a scalar. Integers from there up are ignored.
+            weights: What each element adds, shaped as `input`, or empty to add 1.
+            binary_output: Whether to give 1 for each integer that occurs, instead of
+                its count.
+
+        Outputs:
+            output: The totals, of shape `[size]` or `[rows, size]`.
+
+        Example:
+            >>> ops.dense_bincount([[0, 0], [1, 0]], 2, []).numpy().tolist()
+            [[2.0, 0.0], [1.0, 1.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseBincount
         """
@@ -8306,7 +9305,8 @@ class Ops(BaseOps):
         maxlength: int = -1,
         name: str | None = None,
     ) -> DenseCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
-        """Builds the op `DenseCountSparseOutput`.
+        """Counts how often each integer occurs in a dense vector or in each row, as a
+        sparse bincount.
 
         Args:
             minlength: At least -1.
@@ -8327,7 +9327,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DenseToCSRSparseMatrix:
-        """Builds the op `DenseToCSRSparseMatrix`.
+        """Builds a CSR sparse matrix from the entries of a dense tensor at `indices`.
 
         Outputs:
             sparse_output: A tensor of variant.
@@ -8344,7 +9344,8 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToDenseSetOperation[T_Signed_String_UInt8Or16]:
-        """Builds the op `DenseToDenseSetOperation`.
+        """Takes the union, intersection or difference of sets on the last axis of two
+        dense tensors.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -8364,7 +9365,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DenseToSparseBatchDataset:
-        """Builds the op `DenseToSparseBatchDataset`.
+        """Batches a dataset's dense elements of unequal shape into sparse tensors.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -8388,7 +9389,8 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToSparseSetOperation[T_Signed_String_UInt8Or16]:
-        """Builds the op `DenseToSparseSetOperation`.
+        """Takes the union, intersection or difference of sets in a dense tensor and a
+        sparse one.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -8406,10 +9408,19 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> DepthToSpace[T_Any]:
-        """Builds the op `DepthToSpace`.
+        """Spreads each pixel's channels over a square block of pixels (pixel shuffle).
 
         Args:
-            block_size: At least 2.
+            input: Images of shape `[batch, h, w, c * b * b]`.
+            block_size: The side `b` of each square block, at least 2. At least 2.
+            data_format: The order of the axes. The shapes here are for NHWC.
+
+        Outputs:
+            output: Images of shape `[batch, h * b, w * b, c]`.
+
+        Example:
+            >>> ops.depth_to_space([[[[1, 2, 3, 4]]]], 2).numpy().tolist()
+            [[[[1], [2]], [[3], [4]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthToSpace
         """
@@ -8426,7 +9437,30 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNative[T_Float]:
-        """Builds the op `DepthwiseConv2dNative`.
+        """Convolves each channel of a batch of images with its own 2-D filters
+        (depthwise convolution).
+
+        Args:
+            input: Images of shape `[batch, height, width, in_channels]`.
+            filter: The weights, of shape `[rows, columns, in_channels, multiplier]`.
+            strides: The filter's step, as `[1, step, step, 1]`: the same down and
+                across.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
+                plain CPU kernel takes only ones.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, in_channels * multiplier]`.
+
+        Example:
+            >>> x, w = [[[[1.0, 2.0]]]], [[[[10.0], [100.0]]]]
+            >>> out = ops.depthwise_conv2d_native(x, w, [1, 1, 1, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[10.0, 200.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNative
         """
@@ -8444,7 +9478,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropFilter[T_Float]:
-        """Builds the op `DepthwiseConv2dNativeBackpropFilter`.
+        """Gives the gradient of `DepthwiseConv2dNative` for its filter.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNativeBackpropFilter
         """
@@ -8462,7 +9496,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropInput[T_Float]:
-        """Builds the op `DepthwiseConv2dNativeBackpropInput`.
+        """Gives the gradient of `DepthwiseConv2dNative` for its input.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNativeBackpropInput
         """
@@ -8479,7 +9513,27 @@ class Ops(BaseOps):
         dtype: type[Dtype_BFloat16_Float32_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Dequantize[Dtype_BFloat16_Float32_default_Float32]:
-        """Builds the op `Dequantize`.
+        """Converts quantized integers back to floats, given the range that they stand
+        for.
+
+        Args:
+            input: Quantized values of any shape.
+            min_range: The low end of the float range: a scalar, or a vector along
+                `axis`.
+            max_range: The high end of the float range, shaped as `min_range`.
+            mode: How integers map to floats. SCALED only multiplies, and the others
+                also add an offset.
+            narrow_range: Whether the lowest integer was left unused, in SCALED mode.
+            axis: The axis whose slices have their own ranges, or -1 for one range.
+            dtype: The dtype of the floats.
+
+        Outputs:
+            output: The floats, in the shape of `input`.
+
+        Example:
+            >>> x = ops.constant([0, 51, 255], QUInt8)
+            >>> ops.dequantize(x, 0.0, 1.0).numpy().tolist()
+            [0.0, 0.2, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dequantize
         """
@@ -8491,7 +9545,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeserializeIterator:
-        """Builds the stateful op `DeserializeIterator`.
+        """Puts an iterator back in the state that `SerializeIterator` saved.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeserializeIterator
         """
@@ -8503,7 +9557,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeserializeManySparse[Dtype_Any]:
-        """Builds the op `DeserializeManySparse`.
+        """Reads a vector of serialized sparse tensors into one, with a new batch axis.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -8520,7 +9574,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DeserializeSparse[Dtype_Any]:
-        """Builds the op `DeserializeSparse`.
+        """Reads serialized sparse tensors, singly or in a batch of any rank, into one
+        sparse tensor.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -8540,7 +9595,7 @@ class Ops(BaseOps):
         ignore_lookup_error: bool = True,
         name: str | None = None,
     ) -> DestroyResourceOp:
-        """Builds the stateful op `DestroyResourceOp`.
+        """Frees the variable, table or other resource that a handle names.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DestroyResourceOp
         """
@@ -8548,7 +9603,8 @@ class Ops(BaseOps):
     def destroy_temporary_variable(
         self, ref: Operand[T_Any], var_name: str | bytes, *, name: str | None = None
     ) -> DestroyTemporaryVariable[T_Any]:
-        """Builds the op `DestroyTemporaryVariable`.
+        """Frees a reference variable from `TemporaryVariable`, and gives its last
+        value.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -8559,7 +9615,8 @@ class Ops(BaseOps):
     def device_index(
         self, device_names: Sequence[str | bytes], *, name: str | None = None
     ) -> DeviceIndex:
-        """Builds the stateful op `DeviceIndex`.
+        """Finds its own device type in `device_names`, or gives the list's length if it
+        is absent.
 
         Outputs:
             index: A tensor of int32.
@@ -8573,7 +9630,20 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Diag[T_Float_Complex_Int32Or64]:
-        """Builds the op `Diag`.
+        """Builds a tensor of twice the rank with `diagonal` on its diagonal and zeros
+        elsewhere.
+
+        For a batch of diagonal matrices there is `MatrixDiagV3`.
+
+        Args:
+            diagonal: Values of rank 1 or more.
+
+        Outputs:
+            output: Its shape is that of `diagonal`, twice over.
+
+        Example:
+            >>> ops.diag([1, 2]).numpy().tolist()
+            [[1, 0], [0, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Diag
         """
@@ -8581,7 +9651,8 @@ class Ops(BaseOps):
     def diag_part(
         self, input: OperandLike[T_Float_Complex_Int32Or64], *, name: str | None = None
     ) -> DiagPart[T_Float_Complex_Int32Or64]:
-        """Builds the op `DiagPart`.
+        """Reads the diagonal of a tensor whose shape is one shape twice over, undoing
+        `Diag`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DiagPart
         """
@@ -8589,7 +9660,8 @@ class Ops(BaseOps):
     def digamma(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Digamma[T_Float]:
-        """Builds the op `Digamma`.
+        """Evaluates the digamma (psi) function, the derivative of `Lgamma`, at each
+        element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Digamma
         """
@@ -8604,7 +9676,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Dilation2D[T_Real]:
-        """Builds the op `Dilation2D`.
+        """Takes the maximum of image plus filter over each window (grayscale
+        morphological dilation).
 
         Args:
             strides: Its length is at least 4.
@@ -8624,7 +9697,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropFilter[T_Real]:
-        """Builds the op `Dilation2DBackpropFilter`.
+        """Gives the gradient of the morphological `Dilation2D` for its filter.
 
         Args:
             strides: Its length is at least 4.
@@ -8644,7 +9717,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropInput[T_Real]:
-        """Builds the op `Dilation2DBackpropInput`.
+        """Gives the gradient of the morphological `Dilation2D` for its input.
 
         Args:
             strides: Its length is at least 4.
@@ -8663,7 +9736,8 @@ class Ops(BaseOps):
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
     ) -> DirectedInterleaveDataset:
-        """Builds the op `DirectedInterleaveDataset`.
+        """Takes each element from whichever of several datasets a dataset of indices
+        picks.
 
         Args:
             data_input_datasets: A list of `N` tensors of variant, at least 1.
@@ -8680,7 +9754,8 @@ class Ops(BaseOps):
     def disable_copy_on_read(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> DisableCopyOnRead:
-        """Builds the stateful op `DisableCopyOnRead`.
+        """Stops a resource variable from being copied on each read, a mode that sparse
+        access turns on.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DisableCopyOnRead
         """
@@ -8694,7 +9769,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DistributedSave:
-        """Builds the stateful op `DistributedSave`.
+        """Asks a tf.data service to start writing a snapshot of a dataset to
+        `directory`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -8706,7 +9782,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Div[T_Number]:
-        """Builds the op `Div`.
+        """Divides `x` by `y` element by element, rounding integer quotients toward
+        zero.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.div([7, -7], 2).numpy().tolist()
+            [3, -3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Div
         """
@@ -8718,7 +9806,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DivNoNan[T_Float_Complex]:
-        """Builds the op `DivNoNan`.
+        """Divides `x` by `y` element by element, giving 0 wherever `y` is 0.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.div_no_nan([6.0, 6.0], [3.0, 0.0]).numpy().tolist()
+            [2.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DivNoNan
         """
@@ -8730,7 +9829,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxes[T_Float16Or32]:
-        """Builds the op `DrawBoundingBoxes`.
+        """Draws the outlines of boxes on images, in a fixed cycle of colors; use
+        `DrawBoundingBoxesV2`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -8746,7 +9846,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxesV2[T_Float16Or32]:
-        """Builds the op `DrawBoundingBoxesV2`.
+        """Draws the outlines of boxes on images, cycling through the given `colors`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -8757,7 +9857,8 @@ class Ops(BaseOps):
     def dummy_iteration_counter(
         self, *, name: str | None = None
     ) -> DummyIterationCounter:
-        """Builds the stateful op `DummyIterationCounter`.
+        """Gives a stand-in handle, so that a data service dataset counts its own
+        passes.
 
         Outputs:
             handle: A tensor of resource.
@@ -8766,7 +9867,8 @@ class Ops(BaseOps):
         """
 
     def dummy_memory_cache(self, *, name: str | None = None) -> DummyMemoryCache:
-        """Builds the stateful op `DummyMemoryCache`.
+        """Gives a stand-in handle, so that `CacheDatasetV2` makes a memory cache of its
+        own.
 
         Outputs:
             handle: A tensor of resource.
@@ -8775,7 +9877,8 @@ class Ops(BaseOps):
         """
 
     def dummy_seed_generator(self, *, name: str | None = None) -> DummySeedGenerator:
-        """Builds the stateful op `DummySeedGenerator`.
+        """Gives a stand-in handle, so that a shuffling or random dataset makes its own
+        source of seeds.
 
         Outputs:
             handle: A tensor of resource.
@@ -8794,7 +9897,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DumpTensor:
-        """Builds the stateful op `DumpTensor`."""
+        """Writes a tensor's value to a file in `log_dir_path` for debugging, if
+        `enabled` is set.
+        """
 
     def dynamic_enqueue_tpu_embedding_arbitrary_tensor_batch(
         self,
@@ -8807,7 +9912,8 @@ class Ops(BaseOps):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Builds the stateful op `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch`.
+        """Queues dense, sparse or ragged ids for TPU embedding lookup, on a core that a
+        tensor picks.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -8837,7 +9943,8 @@ class Ops(BaseOps):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingRaggedTensorBatch:
-        """Builds the stateful op `DynamicEnqueueTPUEmbeddingRaggedTensorBatch`.
+        """Queues ragged tensors of ids for TPU embedding lookup, on a core that a
+        tensor picks.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -8860,13 +9967,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DynamicPartition[T_Any]:
-        """Builds the op `DynamicPartition`.
+        """Deals the slices of `data` into several tensors, by a partition number for
+        each.
 
         Args:
-            num_partitions: At least 1.
+            data: The tensor to deal out.
+            partitions: The output that each slice goes to; its shape is the start of
+                that of `data`.
+            num_partitions: How many outputs there are. At least 1.
 
         Outputs:
-            outputs: A list of `num_partitions` tensors of dtype `T`, at least 1.
+            outputs: Each stacks its slices, in their order, on axis 0. A list of
+                `num_partitions` tensors of dtype `T`, at least 1.
+
+        Example:
+            >>> parts = ops.dynamic_partition([10, 20, 30], [1, 0, 1], 2)
+            >>> [part.numpy().tolist() for part in parts]
+            [[20], [10, 30]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicPartition
         """
@@ -8878,11 +9995,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> DynamicStitch[T_Any]:
-        """Builds the op `DynamicStitch`.
+        """Merges slices of several tensors into one at given indices; the last wins
+        where they repeat.
 
         Args:
-            indices: A list of `N` tensors of int32, at least 1.
-            data: A list of `N` tensors of dtype `T`, at least 1.
+            indices: For each tensor in `data`, the rows that its slices go to. A list
+                of `N` tensors of int32, at least 1.
+            data: Tensors whose shapes start with those of their `indices`. A list of
+                `N` tensors of dtype `T`, at least 1.
+
+        Outputs:
+            merged: It has one more row than the highest index.
+
+        Example:
+            >>> ops.dynamic_stitch([[1], [0, 2]], [[20], [10, 30]]).numpy().tolist()
+            [10, 20, 30]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicStitch
         """
@@ -8896,7 +10023,8 @@ class Ops(BaseOps):
         is_async: bool = False,
         name: str | None = None,
     ) -> EagerPyFunc:
-        """Builds the stateful op `EagerPyFunc`.
+        """Calls a Python function, registered with TensorFlow's Python under `token`,
+        on eager tensors.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -8919,7 +10047,8 @@ class Ops(BaseOps):
         normalize: bool = True,
         name: str | None = None,
     ) -> EditDistance:
-        """Builds the op `EditDistance`.
+        """Measures the Levenshtein distance between pairs of sequences held in two
+        sparse tensors.
 
         Outputs:
             output: A tensor of float32.
@@ -8935,7 +10064,8 @@ class Ops(BaseOps):
         compute_v: bool = True,
         name: str | None = None,
     ) -> Eig[Tout_Complex]:
-        """Builds the op `Eig`.
+        """Finds the complex eigenvalues and right eigenvectors of general square
+        matrices.
 
         Outputs:
             e: A tensor of dtype `Tout`.
@@ -8951,10 +10081,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Einsum[T_Any]:
-        """Builds the op `Einsum`.
+        """Contracts, transposes or sums one or two tensors by an Einstein summation
+        `equation`.
 
         Args:
-            inputs: A list of `N` tensors of dtype `T`, at least 1.
+            inputs: One or two tensors. A list of `N` tensors of dtype `T`, at least 1.
+            equation: A letter for each axis of the inputs, then `->` and the output's
+                letters. `...` stands for batch axes.
+
+        Outputs:
+            output: The result, summed over the letters that the output lacks.
+
+        Example:
+            >>> a = [[1, 2], [3, 4]]
+            >>> ops.einsum([a, [1, 10]], "ij,j->i").numpy().tolist()
+            [21, 43]
+            >>> ops.einsum([a], "ii->").numpy().item()
+            5
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Einsum
         """
@@ -8962,7 +10105,18 @@ class Ops(BaseOps):
     def elu(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Elu[T_Float]:
-        """Builds the op `Elu`.
+        """Applies the exponential linear unit (ELU): `x` where it is positive, else
+        `exp(x) - 1`.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.elu([-1.0, 2.0]).numpy().tolist()
+            [-0.6321, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Elu
         """
@@ -8974,7 +10128,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EluGrad[T_Float]:
-        """Builds the op `EluGrad`.
+        """Gives the gradient of `Elu`, from that op's outputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EluGrad
         """
@@ -8987,7 +10141,8 @@ class Ops(BaseOps):
         init: bool = False,
         name: str | None = None,
     ) -> Empty[Dtype_Any]:
-        """Builds the stateful op `Empty`.
+        """Allocates a tensor of `shape`, left uninitialized unless `init` asks for
+        zeros.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Empty
         """
@@ -9000,16 +10155,27 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EmptyTensorList:
-        """Builds the op `EmptyTensorList`.
+        """Makes a tensor list with no elements, to be grown by pushing.
+
+        Args:
+            element_shape: The elements' shape as a vector, with -1 for an unknown size;
+                a scalar -1 for any shape.
+            max_num_elements: The length beyond which pushing fails, or -1 for no limit.
+            element_dtype: The dtype of the list's elements.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new list, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> items = ops.empty_tensor_list(-1, -1, Float32)
+            >>> ops.tensor_list_length(items).numpy().item()
+            0
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EmptyTensorList
         """
 
     def empty_tensor_map(self, *, name: str | None = None) -> EmptyTensorMap:
-        """Builds the op `EmptyTensorMap`.
+        """Makes a tensor map, a dictionary held in a variant, with no entries.
 
         Outputs:
             handle: A tensor of variant.
@@ -9020,7 +10186,8 @@ class Ops(BaseOps):
     def encode_base64(
         self, input: OperandLike[String], *, pad: bool = False, name: str | None = None
     ) -> EncodeBase64:
-        """Builds the op `EncodeBase64`.
+        """Encodes each string as URL-safe base64, which has `-` and `_` for `+` and
+        `/`.
 
         Outputs:
             output: A tensor of string.
@@ -9043,7 +10210,7 @@ class Ops(BaseOps):
         xmp_metadata: str | bytes = "",
         name: str | None = None,
     ) -> EncodeJpeg:
-        """Builds the op `EncodeJpeg`.
+        """Compresses one uint8 image into the bytes of a JPEG file.
 
         Outputs:
             contents: A tensor of string.
@@ -9058,7 +10225,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EncodeJpegVariableQuality:
-        """Builds the op `EncodeJpegVariableQuality`.
+        """Compresses one uint8 image as JPEG, with a `quality` that is a tensor and not
+        an attr.
 
         Outputs:
             contents: A tensor of string.
@@ -9073,13 +10241,21 @@ class Ops(BaseOps):
         compression: int = -1,
         name: str | None = None,
     ) -> EncodePng:
-        """Builds the op `EncodePng`.
+        """Compresses an image, or each in a batch, into the bytes of a PNG file.
+
+        Args:
+            image: Shape [..., height, width, channels], with 1 to 4 channels.
+            compression: The zlib level, from 0 to 9, or -1 for its default.
 
         Outputs:
-            contents: A tensor of string.
+            contents: The bytes of one file for each image. A tensor of string.
 
         Dtypes:
             T: Literals are uint8 if they fit.
+
+        Example:
+            >>> ops.encode_png(np.zeros((2, 2, 3), np.uint8)).numpy().item()[:4]
+            b'\\x89PNG'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EncodePng
         """
@@ -9094,7 +10270,7 @@ class Ops(BaseOps):
         descriptor_source: str | bytes = "local://",
         name: str | None = None,
     ) -> EncodeProto:
-        """Builds the op `EncodeProto`.
+        """Builds serialized protobuf messages of any type from tensors of field values.
 
         Args:
             values: A list of tensors of dtypes `Tinput_types`, at least 1.
@@ -9112,7 +10288,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EncodeWav:
-        """Builds the op `EncodeWav`.
+        """Encodes float audio of shape [samples, channels] as a 16-bit PCM WAV file.
 
         Outputs:
             contents: A tensor of string.
@@ -9131,7 +10307,8 @@ class Ops(BaseOps):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingArbitraryTensorBatch`.
+        """Queues dense, sparse or ragged ids for TPU embedding lookup, one tensor for
+        each feature.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -9156,7 +10333,7 @@ class Ops(BaseOps):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingBatch`.
+        """Queues a batch of serialized feature messages for TPU embedding lookup.
 
         Args:
             batch: A list of `N` tensors of string, at least 1.
@@ -9170,7 +10347,7 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingIntegerBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingIntegerBatch`.
+        """Queues one id for each sample and table for TPU embedding lookup.
 
         Args:
             batch: A list of `N` tensors of int32, at least 1.
@@ -9192,7 +10369,8 @@ class Ops(BaseOps):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingRaggedTensorBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingRaggedTensorBatch`.
+        """Queues ragged tensors of ids for TPU embedding lookup in the tables
+        `table_ids`.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -9218,7 +10396,8 @@ class Ops(BaseOps):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingSparseBatch`.
+        """Queues weighted sample and id pairs for TPU embedding lookup, one list for
+        each table.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
@@ -9247,7 +10426,8 @@ class Ops(BaseOps):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseTensorBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingSparseTensorBatch`.
+        """Queues sparse tensors of ids for TPU embedding lookup in the tables
+        `table_ids`.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
@@ -9269,7 +10449,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> EnsureShape[T_Any]:
-        """Builds the op `EnsureShape`.
+        """Passes a tensor through, but fails if its shape does not fit `shape`.
+
+        Args:
+            input: A tensor of any shape.
+            shape: The shape to expect, with `None` for any length. Shape inference
+                learns it too.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.ensure_shape([[1, 2]], (None, 2)).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnsureShape
         """
@@ -9283,7 +10475,7 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> Enter[T_Any]:
-        """Builds the op `Enter`.
+        """Passes a tensor into the frame of a dataflow (TensorFlow 1) while loop.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Enter
         """
@@ -9296,16 +10488,36 @@ class Ops(BaseOps):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> Equal:
-        """Builds the op `Equal`.
+        """Tests whether `x` equals `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+            incompatible_shape_error: Whether shapes that do not broadcast are an error,
+                instead of a scalar false.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.equal([1, 2, 3], 2).numpy().tolist()
+            [False, True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Equal
         """
 
     def erf(self, x: OperandLike[T_Float], *, name: str | None = None) -> Erf[T_Float]:
-        """Builds the op `Erf`.
+        """Evaluates the Gauss error function at each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.erf([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.8427]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erf
         """
@@ -9313,7 +10525,17 @@ class Ops(BaseOps):
     def erfc(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfc[T_Float]:
-        """Builds the op `Erfc`.
+        """Evaluates the complementary error function, `1 - erf(x)`, at each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.erfc([0.0, 1.0]).numpy().tolist()
+            [1.0, 0.1573]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erfc
         """
@@ -9321,7 +10543,7 @@ class Ops(BaseOps):
     def erfinv(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfinv[T_Float]:
-        """Builds the op `Erfinv`.
+        """Evaluates the inverse of the error function at each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erfinv
         """
@@ -9334,10 +10556,24 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> EuclideanNorm[T_Number_Quantized]:
-        """Builds the op `EuclideanNorm`.
+        """Takes the L2 norm, the root of the sum of squared magnitudes, along the given
+        axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.euclidean_norm([[3.0, 4.0], [0.0, 2.0]], 1).numpy().tolist()
+            [5.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EuclideanNorm
         """
@@ -9345,14 +10581,15 @@ class Ops(BaseOps):
     def execute_tpu_embedding_partitioner(
         self, config: str | bytes, *, name: str | None = None
     ) -> ExecuteTPUEmbeddingPartitioner:
-        """Builds the stateful op `ExecuteTPUEmbeddingPartitioner`.
+        """Plans how TPU embedding tables are partitioned, and gives the configuration
+        that hosts share.
 
         Outputs:
             common_config: A tensor of string.
         """
 
     def exit(self, data: OperandLike[T_Any], *, name: str | None = None) -> Exit[T_Any]:
-        """Builds the op `Exit`.
+        """Passes a tensor out of the frame of a dataflow (TensorFlow 1) while loop.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Exit
         """
@@ -9360,7 +10597,17 @@ class Ops(BaseOps):
     def exp(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Exp[T_Float_Complex]:
-        """Builds the op `Exp`.
+        """Raises e to the power of each element (the exponential).
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.exp([0.0, 1.0]).numpy().tolist()
+            [1.0, 2.7183]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Exp
         """
@@ -9372,10 +10619,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExpandDims[T_Any]:
-        """Builds the op `ExpandDims`.
+        """Inserts a new axis of length 1 into a tensor's shape (unsqueeze).
+
+        Args:
+            input: A tensor of any shape.
+            dim: Where the new axis goes, a scalar. With -1 it goes last.
+
+        Outputs:
+            output: The same values, with one more axis.
 
         Dtypes:
             Tdim: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.expand_dims([1, 2], 0).numpy().tolist()
+            [[1, 2]]
+            >>> ops.expand_dims([1, 2], -1).numpy().tolist()
+            [[1], [2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExpandDims
         """
@@ -9389,7 +10649,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalAssertNextDataset:
-        """Builds the op `ExperimentalAssertNextDataset`.
+        """Checks that the next steps in a dataset pipeline have the given names, under
+        an older name; use `AssertNextDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9413,7 +10674,8 @@ class Ops(BaseOps):
         auto_shard_policy: int = 0,
         name: str | None = None,
     ) -> ExperimentalAutoShardDataset:
-        """Builds the op `ExperimentalAutoShardDataset`.
+        """Rewrites a dataset so that one worker reads only its share, by file or by
+        element, under an older name; use `AutoShardDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9435,7 +10697,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalBytesProducedStatsDataset:
-        """Builds the op `ExperimentalBytesProducedStatsDataset`.
+        """Passes a dataset on, reporting each element's size in bytes to a stats
+        aggregator, under an older name; use `BytesProducedStatsDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9457,7 +10720,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalChooseFastestDataset:
-        """Builds the op `ExperimentalChooseFastestDataset`.
+        """Times several datasets that have the same elements, then reads from the
+        quickest, under an older name; use `ChooseFastestDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -9493,7 +10757,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalCSVDataset:
-        """Builds the stateful op `ExperimentalCSVDataset`.
+        """Yields the rows of CSV files as typed scalars, under an older name; use
+        `CSVDatasetV2`.
 
         Args:
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
@@ -9509,7 +10774,8 @@ class Ops(BaseOps):
     def experimental_dataset_cardinality(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ExperimentalDatasetCardinality:
-        """Builds the op `ExperimentalDatasetCardinality`.
+        """Counts a dataset's elements without reading them, giving -1 for infinite and
+        -2 for unknown, under an older name; use `DatasetCardinality`.
 
         Outputs:
             cardinality: A tensor of int64.
@@ -9525,7 +10791,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalDatasetToTFRecord:
-        """Builds the stateful op `ExperimentalDatasetToTFRecord`.
+        """Writes a dataset of scalar strings to a TFRecord file, under an older name;
+        use `DatasetToTFRecord`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalDatasetToTFRecord
         """
@@ -9540,7 +10807,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalDenseToSparseBatchDataset:
-        """Builds the op `ExperimentalDenseToSparseBatchDataset`.
+        """Batches a dataset's dense elements of unequal shape into sparse tensors,
+        under an older name; use `DenseToSparseBatchDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9562,7 +10830,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalDirectedInterleaveDataset:
-        """Builds the op `ExperimentalDirectedInterleaveDataset`.
+        """Takes each element from whichever of several datasets a dataset of indices
+        picks, under an older name; use `DirectedInterleaveDataset`.
 
         Args:
             data_input_datasets: A list of `N` tensors of variant, at least 1.
@@ -9592,7 +10861,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByReducerDataset:
-        """Builds the stateful op `ExperimentalGroupByReducerDataset`.
+        """Groups a dataset's elements by key, and reduces each group to one element,
+        under an older name; use `GroupByReducerDataset`.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -9627,7 +10897,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByWindowDataset:
-        """Builds the op `ExperimentalGroupByWindowDataset`.
+        """Gathers a dataset's elements into windows by key, and maps each window with
+        `reduce_func`, under an older name; use `GroupByWindowDataset`.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -9655,7 +10926,8 @@ class Ops(BaseOps):
         log_warning: bool = False,
         name: str | None = None,
     ) -> ExperimentalIgnoreErrorsDataset:
-        """Builds the op `ExperimentalIgnoreErrorsDataset`.
+        """Skips the elements of a dataset that fail with an error, under an older name;
+        use `IgnoreErrorsDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9671,7 +10943,8 @@ class Ops(BaseOps):
     def experimental_iterator_get_device(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalIteratorGetDevice:
-        """Builds the stateful op `ExperimentalIteratorGetDevice`.
+        """Tells which device holds an iterator, under an older name; use
+        `IteratorGetDevice`.
 
         Outputs:
             device: A tensor of string.
@@ -9688,7 +10961,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalLatencyStatsDataset:
-        """Builds the op `ExperimentalLatencyStatsDataset`.
+        """Passes a dataset on, reporting how long each element took to a stats
+        aggregator, under an older name; use `LatencyStatsDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9709,7 +10983,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalLMDBDataset:
-        """Builds the stateful op `ExperimentalLMDBDataset`.
+        """Fails when it runs, as the older name of `LMDBDataset`, whose LMDB support is
+        gone.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9736,7 +11011,8 @@ class Ops(BaseOps):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapAndBatchDataset:
-        """Builds the op `ExperimentalMapAndBatchDataset`.
+        """Transforms a dataset's elements with `f` in parallel and batches them, in one
+        step, under an older name; use `MapAndBatchDataset`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -9763,7 +11039,8 @@ class Ops(BaseOps):
         force_synchronous: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapDataset:
-        """Builds the op `ExperimentalMapDataset`.
+        """Transforms each element of a dataset with `f`, and has a kernel only for
+        GPUs; use `MapDataset`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -9780,7 +11057,8 @@ class Ops(BaseOps):
     def experimental_matching_files_dataset(
         self, patterns: OperandLike[String], *, name: str | None = None
     ) -> ExperimentalMatchingFilesDataset:
-        """Builds the stateful op `ExperimentalMatchingFilesDataset`.
+        """Yields the names of the files that match some glob patterns, under an older
+        name; use `MatchingFilesDataset`.
 
         Outputs:
             handle: A tensor of variant.
@@ -9797,7 +11075,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalMaxIntraOpParallelismDataset:
-        """Builds the op `ExperimentalMaxIntraOpParallelismDataset`.
+        """Limits how many threads each single op in a dataset's pipeline may use, under
+        an older name; use `MaxIntraOpParallelismDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9818,7 +11097,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalNonSerializableDataset:
-        """Builds the op `ExperimentalNonSerializableDataset`.
+        """Passes a dataset on but refuses to be serialized, for testing pipelines,
+        under an older name; use `NonSerializableDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9846,7 +11126,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalParallelInterleaveDataset:
-        """Builds the op `ExperimentalParallelInterleaveDataset`.
+        """Interleaves the datasets that `f` makes, a thread for each, under an older
+        name; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -9877,7 +11158,8 @@ class Ops(BaseOps):
         sloppy: bool = False,
         name: str | None = None,
     ) -> ExperimentalParseExampleDataset:
-        """Builds the op `ExperimentalParseExampleDataset`.
+        """Parses a dataset of Example protos, without ragged features; use
+        `ParseExampleDatasetV2`.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -9900,7 +11182,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalPrivateThreadPoolDataset:
-        """Builds the op `ExperimentalPrivateThreadPoolDataset`.
+        """Runs a dataset's pipeline on a pool of `num_threads` threads of its own,
+        under an older name; use `PrivateThreadPoolDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9922,7 +11205,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalRandomDataset:
-        """Builds the stateful op `ExperimentalRandomDataset`.
+        """Yields an endless stream of random integers from two seeds, under an older
+        name; use `RandomDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9945,7 +11229,8 @@ class Ops(BaseOps):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> ExperimentalRebatchDataset:
-        """Builds the op `ExperimentalRebatchDataset`.
+        """Splits each batch of a dataset into `num_replicas` smaller batches, under an
+        older name; use `RebatchDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -9970,7 +11255,8 @@ class Ops(BaseOps):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalScanDataset:
-        """Builds the op `ExperimentalScanDataset`.
+        """Maps a dataset with `f` while carrying a state from each element to the next,
+        under an older name; use `ScanDataset`.
 
         Args:
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
@@ -9996,7 +11282,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSetStatsAggregatorDataset:
-        """Builds the stateful op `ExperimentalSetStatsAggregatorDataset`.
+        """Attaches a stats aggregator to a dataset, to collect what its steps report,
+        under an older name; use `SetStatsAggregatorDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10018,7 +11305,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSleepDataset:
-        """Builds the op `ExperimentalSleepDataset`.
+        """Waits `sleep_microseconds` before it yields each element of a dataset, under
+        an older name; use `SleepDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10042,7 +11330,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSlidingWindowDataset:
-        """Builds the op `ExperimentalSlidingWindowDataset`.
+        """Stacks sliding windows of a dataset's elements into batches, which may
+        overlap, under an older name; use `SlidingWindowDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10065,7 +11354,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalSqlDataset:
-        """Builds the stateful op `ExperimentalSqlDataset`.
+        """Yields the rows that a SQL query finds in a SQLite database, under an older
+        name; use `SqlDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10085,7 +11375,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalStatsAggregatorHandle:
-        """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
+        """Creates an aggregator of dataset statistics, which `StatsAggregatorSummary`
+        reads, under an older name; use `StatsAggregatorHandle`.
 
         Outputs:
             handle: A tensor of resource.
@@ -10096,7 +11387,8 @@ class Ops(BaseOps):
     def experimental_stats_aggregator_summary(
         self, iterator: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalStatsAggregatorSummary:
-        """Builds the stateful op `ExperimentalStatsAggregatorSummary`.
+        """Gives what a stats aggregator has collected, as a serialized Summary, under
+        an older name; use `StatsAggregatorSummary`.
 
         Outputs:
             summary: A tensor of string.
@@ -10114,7 +11406,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalTakeWhileDataset:
-        """Builds the op `ExperimentalTakeWhileDataset`.
+        """Yields a dataset's elements until `predicate` first gives false, under an
+        older name; use `TakeWhileDataset`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -10137,7 +11430,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalThreadPoolDataset:
-        """Builds the stateful op `ExperimentalThreadPoolDataset`.
+        """Runs a dataset's pipeline on a thread pool from `ThreadPoolHandle`, under an
+        older name; use `ThreadPoolDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10160,7 +11454,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalThreadPoolHandle:
-        """Builds the stateful op `ExperimentalThreadPoolHandle`.
+        """Creates a pool of `num_threads` threads that datasets can share, under an
+        older name; use `ThreadPoolHandle`.
 
         Outputs:
             handle: A tensor of resource.
@@ -10176,7 +11471,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalUnbatchDataset:
-        """Builds the op `ExperimentalUnbatchDataset`.
+        """Splits each element of a dataset along axis 0, and yields the slices one by
+        one, under an older name; use `UnbatchDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10197,7 +11493,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExperimentalUniqueDataset:
-        """Builds the op `ExperimentalUniqueDataset`.
+        """Drops the elements of a dataset that it has already yielded, under an older
+        name; use `UniqueDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10213,7 +11510,8 @@ class Ops(BaseOps):
     def expint(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Expint[T_Float]:
-        """Builds the op `Expint`.
+        """Evaluates the exponential integral Ei at each element; a negative one gives
+        NaN.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Expint
         """
@@ -10221,7 +11519,17 @@ class Ops(BaseOps):
     def expm1(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Expm1[T_Float_Complex]:
-        """Builds the op `Expm1`.
+        """Gives `exp(x) - 1` for each element, accurately even near zero.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.expm1([0.0, 1.0]).numpy().tolist()
+            [0.0, 1.7183]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Expm1
         """
@@ -10238,7 +11546,8 @@ class Ops(BaseOps):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpse:
-        """Builds the op `ExtractGlimpse`.
+        """Cuts one window from each image, but misplaces it for plain pixel offsets;
+        use `ExtractGlimpseV2`.
 
         Outputs:
             glimpse: A tensor of float32.
@@ -10258,7 +11567,8 @@ class Ops(BaseOps):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpseV2:
-        """Builds the op `ExtractGlimpseV2`.
+        """Cuts one window from each image at an offset, filling what lies outside with
+        noise or zeros.
 
         Outputs:
             glimpse: A tensor of float32.
@@ -10276,12 +11586,29 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExtractImagePatches[T_Number_Bool]:
-        """Builds the op `ExtractImagePatches`.
+        """Flattens each sliding window of a batch of images into the channel axis
+        (im2col).
 
         Args:
-            ksizes: Its length is at least 4.
-            strides: Its length is at least 4.
-            rates: Its length is at least 4.
+            images: Of shape `[batch, height, width, channels]`.
+            ksizes: The window's size, as `[1, rows, columns, 1]`. Its length is at
+                least 4.
+            strides: The step between windows, as `[1, down, across, 1]`. Its length is
+                at least 4.
+            rates: The step between a window's pixels (dilation), as `[1, down, across,
+                1]`. Its length is at least 4.
+            padding: VALID keeps windows inside the image, and SAME pads it with zeros.
+
+        Outputs:
+            patches: Of shape `[batch, out_height, out_width, rows * columns *
+                channels]`.
+
+        Example:
+            >>> x = np.arange(6).reshape(1, 2, 3, 1)
+            >>> size, ones = [1, 2, 2, 1], [1, 1, 1, 1]
+            >>> out = ops.extract_image_patches(x, size, ones, ones, "VALID")
+            >>> out.numpy().tolist()
+            [[[[0, 1, 3, 4], [1, 2, 4, 5]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractImagePatches
         """
@@ -10293,7 +11620,8 @@ class Ops(BaseOps):
         output_type: type[Output_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> ExtractJpegShape[Output_type_Int32Or64_default_Int32]:
-        """Builds the op `ExtractJpegShape`.
+        """Reads a JPEG image's height, width and channels from its header, without
+        decoding it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractJpegShape
         """
@@ -10307,7 +11635,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ExtractVolumePatches[T_Real]:
-        """Builds the op `ExtractVolumePatches`.
+        """Flattens each sliding 3-D window of a batch of volumes into the channel axis.
 
         Args:
             ksizes: Its length is at least 5.
@@ -10317,7 +11645,7 @@ class Ops(BaseOps):
         """
 
     def fact(self, *, name: str | None = None) -> Fact:
-        """Builds the op `Fact`.
+        """Gives the string "0! == 1", as TensorFlow's sample of a custom op.
 
         Outputs:
             fact: A tensor of string.
@@ -10332,7 +11660,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FakeParam[Dtype_Any]:
-        """Builds the op `FakeParam`.
+        """Stands in for an output that one branch of an `If` lacks, with a value that
+        must not be read.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeParam
         """
@@ -10347,10 +11676,26 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgs:
-        """Builds the op `FakeQuantWithMinMaxArgs`.
+        """Simulates quantization by clamping and rounding floats to a range fixed in
+        attrs.
+
+        The range is shifted as needed to make zero one of its levels.
+
+        Args:
+            inputs: Floats of any shape.
+            min: The low end of the range.
+            max: The high end of the range.
+            num_bits: The bits of the simulated integers, from 2 to 16.
+            narrow_range: Whether to leave the lowest integer unused.
 
         Outputs:
-            outputs: A tensor of float32.
+            outputs: The rounded floats, in the shape of `inputs`. A tensor of float32.
+
+        Example:
+            >>> x = [-1.0, 1.2, 999.0]
+            >>> out = ops.fake_quant_with_min_max_args(x, min=0.0, max=255.0)
+            >>> out.numpy().tolist()
+            [0.0, 1.0, 255.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeQuantWithMinMaxArgs
         """
@@ -10366,7 +11711,8 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgsGradient:
-        """Builds the op `FakeQuantWithMinMaxArgsGradient`.
+        """Gives the gradient of `FakeQuantWithMinMaxArgs`, which is zero outside the
+        range.
 
         Outputs:
             backprops: A tensor of float32.
@@ -10384,10 +11730,26 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVars:
-        """Builds the op `FakeQuantWithMinMaxVars`.
+        """Simulates quantization by clamping and rounding floats to a range given as
+        scalar inputs.
+
+        The range is shifted as needed to make zero one of its levels.
+
+        Args:
+            inputs: Floats of any shape.
+            min: The low end of the range, a scalar.
+            max: The high end of the range, a scalar.
+            num_bits: The bits of the simulated integers, from 2 to 16.
+            narrow_range: Whether to leave the lowest integer unused.
 
         Outputs:
-            outputs: A tensor of float32.
+            outputs: The rounded floats, in the shape of `inputs`. A tensor of float32.
+
+        Example:
+            >>> x = [-1.0, 1.2, 9.0]
+            >>> out = ops.fake_quant_with_min_max_vars(x, 0.0, 3.0, num_bits=2)
+            >>> out.numpy().tolist()
+            [0.0, 1.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeQuantWithMinMaxVars
         """
@@ -10403,7 +11765,8 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsGradient:
-        """Builds the op `FakeQuantWithMinMaxVarsGradient`.
+        """Gives the gradients of `FakeQuantWithMinMaxVars` for its inputs, `min` and
+        `max`.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -10423,7 +11786,8 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannel:
-        """Builds the op `FakeQuantWithMinMaxVarsPerChannel`.
+        """Simulates quantization of floats with a separate range for each channel of
+        the last axis.
 
         Outputs:
             outputs: A tensor of float32.
@@ -10442,7 +11806,8 @@ class Ops(BaseOps):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannelGradient:
-        """Builds the op `FakeQuantWithMinMaxVarsPerChannelGradient`.
+        """Gives the gradients of `FakeQuantWithMinMaxVarsPerChannel` for its inputs,
+        `min` and `max`.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -10455,7 +11820,7 @@ class Ops(BaseOps):
     def fake_queue(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> FakeQueue:
-        """Builds the stateful op `FakeQueue`.
+        """Gives an old-style reference handle for a queue that has a resource handle.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -10466,10 +11831,20 @@ class Ops(BaseOps):
     def fft(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT[Tcomplex_Complex]:
-        """Builds the op `FFT`.
+        """Takes the fast Fourier transform of complex values along the last axis.
+
+        Args:
+            input: Signals of shape `[..., n]`.
+
+        Outputs:
+            output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real(ops.fft([1 + 0j, 1, 1, 1])).numpy().tolist()
+            [4.0, 0.0, 0.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT
         """
@@ -10477,10 +11852,21 @@ class Ops(BaseOps):
     def fft2d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT2D[Tcomplex_Complex]:
-        """Builds the op `FFT2D`.
+        """Takes the 2-D fast Fourier transform of complex values over the last two
+        axes.
+
+        Args:
+            input: Signals of shape `[..., height, width]`.
+
+        Outputs:
+            output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real(ops.fft2d([[1 + 0j, 2], [3, 4]])).numpy().tolist()
+            [[10.0, -2.0], [-4.0, 0.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT2D
         """
@@ -10488,7 +11874,8 @@ class Ops(BaseOps):
     def fft3d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT3D[Tcomplex_Complex]:
-        """Builds the op `FFT3D`.
+        """Takes the 3-D fast Fourier transform of complex values over the last three
+        axes.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -10504,7 +11891,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FFTND[Tcomplex_Complex]:
-        """Builds the op `FFTND`.
+        """Takes the N-D fast Fourier transform of complex values over `axes`; runs only
+        on a GPU.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -10522,7 +11910,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueue:
-        """Builds the stateful op `FIFOQueue`.
+        """Creates a first-in, first-out queue of tuples of tensors, with a reference
+        handle; use `FIFOQueueV2`.
 
         Args:
             component_types: Its length is at least 1.
@@ -10543,7 +11932,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueueV2:
-        """Builds the stateful op `FIFOQueueV2`.
+        """Creates a first-in, first-out queue of tuples of tensors.
 
         Args:
             component_types: Its length is at least 1.
@@ -10562,7 +11951,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FileSystemSetConfiguration:
-        """Builds the stateful op `FileSystemSetConfiguration`.
+        """Sets an option, by `key` and `value`, of the file system that serves a URI
+        `scheme`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FileSystemSetConfiguration
         """
@@ -10574,10 +11964,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Fill[T_Any]:
-        """Builds the op `Fill`.
+        """Makes a tensor of shape `dims` that is full of one value.
+
+        Args:
+            dims: The shape, as a vector.
+            value: The scalar to repeat.
+
+        Outputs:
+            output: The filled tensor.
 
         Dtypes:
             index_type: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.fill([2, 3], 7).numpy().tolist()
+            [[7, 7, 7], [7, 7, 7]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Fill
         """
@@ -10590,7 +11991,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FilterByLastComponentDataset:
-        """Builds the op `FilterByLastComponentDataset`.
+        """Keeps a dataset's elements whose last tensor is true, but has no kernel; use
+        `FilterDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10614,16 +12016,27 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FilterDataset:
-        """Builds the op `FilterDataset`.
+        """Keeps the elements of a dataset for which `predicate` gives true.
 
         Args:
-            other_arguments: A list of tensors of dtypes `Targuments`.
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            other_arguments: Extra tensors for the function, after the element; mostly
+                `[]`. A list of tensors of dtypes `Targuments`.
+            predicate: A function from the tensors of an element to a scalar bool.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> numbers = ops.range_dataset(0, 9, 1)
+            >>> large = ops.filter_dataset(numbers, [], lambda ops, x: x > 6)
+            >>> ops.iterator_get_next(iterator_of(ops, large))[0].numpy().item()
+            7
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FilterDataset
         """
@@ -10637,7 +12050,8 @@ class Ops(BaseOps):
         has_captured_ref: bool = False,
         name: str | None = None,
     ) -> FinalizeDataset:
-        """Builds the op `FinalizeDataset`.
+        """Applies the options attached to a dataset, such as its optimizations,
+        autotuning and threading.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -10657,7 +12071,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbedding:
-        """Builds the stateful op `FinalizeTPUEmbedding`."""
+        """Completes the setup of the TPU embedding engine from the shared and memory
+        configurations.
+        """
 
     def finalize_tpu_embedding_v2(
         self,
@@ -10666,7 +12082,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbeddingV2:
-        """Builds the stateful op `FinalizeTPUEmbeddingV2`.
+        """Completes the setup of the TPU embedding engine, and gives its partitions and
+        buffer layout.
 
         Outputs:
             embedding_partitions: A tensor of string.
@@ -10680,7 +12097,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Fingerprint:
-        """Builds the op `Fingerprint`.
+        """Hashes each slice along the first axis of `data` to 8 bytes, with FarmHash.
 
         Outputs:
             fingerprint: A tensor of uint8.
@@ -10699,7 +12116,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDataset:
-        """Builds the stateful op `FixedLengthRecordDataset`.
+        """Yields records of a fixed byte length from uncompressed files; use
+        `FixedLengthRecordDatasetV2`.
 
         Outputs:
             handle: A tensor of variant.
@@ -10719,7 +12137,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDatasetV2:
-        """Builds the stateful op `FixedLengthRecordDatasetV2`.
+        """Yields records of a fixed byte length from binary files, which may be
+        compressed.
 
         Outputs:
             handle: A tensor of variant.
@@ -10741,7 +12160,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReader:
-        """Builds the stateful op `FixedLengthRecordReader`.
+        """Creates a reader of equal-sized records with a reference handle, and is
+        removed; use `FixedLengthRecordReaderV2`.
 
         Removed in GraphDef version 26; use FixedLengthRecordReaderV2.
 
@@ -10763,7 +12183,8 @@ class Ops(BaseOps):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReaderV2:
-        """Builds the stateful op `FixedLengthRecordReaderV2`.
+        """Creates a reader that cuts files, which may be compressed, into records of
+        equal size.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -10789,7 +12210,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> FixedUnigramCandidateSampler:
-        """Builds the stateful op `FixedUnigramCandidateSampler`.
+        """Samples candidate classes by fixed weights, from a list or a vocabulary file.
 
         Args:
             num_true: At least 1.
@@ -10817,7 +12238,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FlatMapDataset:
-        """Builds the op `FlatMapDataset`.
+        """Maps each element of a dataset to a dataset with `f`, and chains the results.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -10834,7 +12255,17 @@ class Ops(BaseOps):
     def floor(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Floor[T_Float]:
-        """Builds the op `Floor`.
+        """Rounds each element down to a whole number.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.floor([-1.5, 0.8, 2.0]).numpy().tolist()
+            [-2.0, 0.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Floor
         """
@@ -10846,7 +12277,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FloorDiv[T_Number]:
-        """Builds the op `FloorDiv`.
+        """Divides `x` by `y` element by element and rounds down, like Python's `//`.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.floor_div([7, -7], 2).numpy().tolist()
+            [3, -4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FloorDiv
         """
@@ -10854,7 +12296,19 @@ class Ops(BaseOps):
     def floor_mod(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> FloorMod[T_Real]:
-        """Builds the op `FloorMod`.
+        """Gives the remainder (modulo) of `x / y` with the sign of `y`, like Python's
+        `%`.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.floor_mod([7, -7], 3).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FloorMod
         """
@@ -10862,7 +12316,7 @@ class Ops(BaseOps):
     def flush_summary_writer(
         self, writer: Operand[Resource], *, name: str | None = None
     ) -> FlushSummaryWriter:
-        """Builds the stateful op `FlushSummaryWriter`.
+        """Makes a summary writer store the events that it has buffered.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FlushSummaryWriter
         """
@@ -10877,7 +12331,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> For:
-        """Builds the op `For`.
+        """Calls `body` for each integer from `start` to `limit`, `delta` apart,
+        carrying tensors along.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -10900,7 +12355,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalAvgPool[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalAvgPool`.
+        """Averages over randomly sized cells, shrinking images by a ratio that need not
+        be whole.
 
         Args:
             pooling_ratio: Its length is at least 4.
@@ -10923,7 +12379,8 @@ class Ops(BaseOps):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalAvgPoolGrad[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalAvgPoolGrad`.
+        """Gives the gradient of `FractionalAvgPool`, from the cell boundaries that it
+        chose.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalAvgPoolGrad
         """
@@ -10940,7 +12397,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalMaxPool[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalMaxPool`.
+        """Takes maxima over randomly sized cells, shrinking images by a ratio that need
+        not be whole.
 
         Args:
             pooling_ratio: Its length is at least 4.
@@ -10964,7 +12422,8 @@ class Ops(BaseOps):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalMaxPoolGrad[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalMaxPoolGrad`.
+        """Gives the gradient of `FractionalMaxPool`, from the cell boundaries that it
+        chose.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalMaxPoolGrad
         """
@@ -10972,7 +12431,8 @@ class Ops(BaseOps):
     def fresnel_cos(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelCos[T_Float]:
-        """Builds the op `FresnelCos`.
+        """Evaluates the Fresnel integral C, of `cos(pi * t**2 / 2)` from 0 to each
+        element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FresnelCos
         """
@@ -10980,7 +12440,8 @@ class Ops(BaseOps):
     def fresnel_sin(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelSin[T_Float]:
-        """Builds the op `FresnelSin`.
+        """Evaluates the Fresnel integral S, of `sin(pi * t**2 / 2)` from 0 to each
+        element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FresnelSin
         """
@@ -10999,7 +12460,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNorm:
-        """Builds the op `FusedBatchNorm`.
+        """Applies batch normalization to float32 images; use `FusedBatchNormV3`.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -11024,7 +12485,8 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGrad:
-        """Builds the op `FusedBatchNormGrad`.
+        """Gives the gradients of the float32 `FusedBatchNorm`; use
+        `FusedBatchNormGradV3`.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -11049,7 +12511,8 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV2[T_Float_but_Float64]:
-        """Builds the op `FusedBatchNormGradV2`.
+        """Gives the gradients of the mixed-precision `FusedBatchNormV2`; use
+        `FusedBatchNormGradV3`.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -11075,7 +12538,7 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV3[T_Float_but_Float64]:
-        """Builds the op `FusedBatchNormGradV3`.
+        """Gives the gradients of `FusedBatchNormV3` for its input, scale and offset.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -11101,7 +12564,8 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV2[T_Float_but_Float64]:
-        """Builds the op `FusedBatchNormV2`.
+        """Applies batch normalization to images that may be in half precision; use
+        `FusedBatchNormV3`.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -11127,15 +12591,41 @@ class Ops(BaseOps):
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV3[T_Float_but_Float64, U_BFloat16_Float32]:
-        """Builds the op `FusedBatchNormV3`.
+        """Applies batch normalization: standardizes each channel, then scales and
+        shifts it.
+
+        Args:
+            x: Images of shape `[batch, height, width, channels]`. Volumes add a depth
+                axis.
+            scale: The factor (gamma), of shape `[channels]`.
+            offset: The shift (beta), of shape `[channels]`.
+            mean: The running mean, of shape `[channels]`. It may be empty in training
+                with a factor of 1.
+            variance: The running variance, shaped as `mean`.
+            epsilon: What is added to the variance before its root is taken.
+            exponential_avg_factor: The weight of this batch in the new running
+                statistics.
+            data_format: The order of the axes of `x`.
+            is_training: Whether to normalize by this batch's statistics, or else by
+                `mean` and `variance`.
 
         Outputs:
-            y: A tensor of dtype `T`.
-            batch_mean: A tensor of dtype `U`.
-            batch_variance: A tensor of dtype `U`.
-            reserve_space_1: A tensor of dtype `U`.
-            reserve_space_2: A tensor of dtype `U`.
-            reserve_space_3: A tensor of dtype `U`.
+            y: The result, in the shape of `x`. A tensor of dtype `T`.
+            batch_mean: In training, the new running mean. A tensor of dtype `U`.
+            batch_variance: In training, the new running variance, from the batch's
+                unbiased one. A tensor of dtype `U`.
+            reserve_space_1: The batch's mean, saved for the gradient. A tensor of dtype
+                `U`.
+            reserve_space_2: A form of the batch's variance, saved for the gradient. A
+                tensor of dtype `U`.
+            reserve_space_3: Working data that a GPU saves for the gradient. A tensor of
+                dtype `U`.
+
+        Example:
+            >>> x = np.float32([0, 20]).reshape(2, 1, 1, 1)
+            >>> norm = ops.fused_batch_norm_v3(x, [2.0], [5.0], [], [])
+            >>> norm.y.numpy().ravel().tolist(), norm.batch_mean.numpy().tolist()
+            ([3.0, 7.0], [10.0])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormV3
         """
@@ -11151,7 +12641,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> FusedPadConv2D[T_Float]:
-        """Builds the op `FusedPadConv2D`.
+        """Mirror-pads a batch of images and convolves it in 2-D, as one op.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedPadConv2D
         """
@@ -11169,7 +12659,8 @@ class Ops(BaseOps):
         resize_align_corners: bool = False,
         name: str | None = None,
     ) -> FusedResizeAndPadConv2D[T_Float16Or32Or64]:
-        """Builds the op `FusedResizeAndPadConv2D`.
+        """Resizes images bilinearly, mirror-pads them and convolves them in 2-D, as one
+        op.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedResizeAndPadConv2D
         """
@@ -11182,7 +12673,7 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> Gather[Tparams_Any]:
-        """Builds the op `Gather`.
+        """Picks slices along the first axis by their indices; use `GatherV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Gather
         """
@@ -11195,7 +12686,21 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> GatherNd[Tparams_Any]:
-        """Builds the op `GatherNd`.
+        """Picks elements or slices of `params` by indices that span several axes.
+
+        Args:
+            params: The tensor to pick from.
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" gives
+                zeros. By default a CPU refuses and a GPU gives zeros.
+
+        Outputs:
+            output: Of shape `indices.shape[:-1] + params.shape[d:]`.
+
+        Example:
+            >>> ops.gather_nd([[1, 2], [3, 4]], [[0, 1], [1, 0]]).numpy().tolist()
+            [2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GatherNd
         """
@@ -11209,7 +12714,27 @@ class Ops(BaseOps):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> GatherV2[Tparams_Any]:
-        """Builds the op `GatherV2`.
+        """Picks slices along an axis by their indices, as an embedding lookup or
+        NumPy's `take` does.
+
+        Args:
+            params: The tensor to pick from.
+            indices: Positions along `axis`, of any shape. On a CPU, a negative or too
+                large one is an error.
+            axis: The axis to index, a scalar. A negative one counts from the end.
+            batch_dims: How many leading axes `params` and `indices` share. Each batch
+                entry has its own indices.
+
+        Outputs:
+            output: Shaped as `params`, with `axis` replaced by
+                `indices.shape[batch_dims:]`.
+
+        Example:
+            >>> x = [[1, 2], [3, 4]]
+            >>> ops.gather_v2(x, [1, 0], 0).numpy().tolist()
+            [[3, 4], [1, 2]]
+            >>> ops.gather_v2(x, [1, 0], 1, batch_dims=1).numpy().tolist()
+            [2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GatherV2
         """
@@ -11227,7 +12752,8 @@ class Ops(BaseOps):
         post_nms_topn: int = 300,
         name: str | None = None,
     ) -> GenerateBoundingBoxProposals:
-        """Builds the op `GenerateBoundingBoxProposals`.
+        """Turns anchors, box deltas and scores into region proposals, as in Faster
+        R-CNN; GPU only.
 
         Outputs:
             rois: A tensor of float32.
@@ -11246,7 +12772,7 @@ class Ops(BaseOps):
         old_vocab_size: int = -1,
         name: str | None = None,
     ) -> GenerateVocabRemapping:
-        """Builds the op `GenerateVocabRemapping`.
+        """Finds, for each word in a new vocabulary file, its line in an old one, or -1.
 
         Args:
             new_vocab_offset: At least 0.
@@ -11274,7 +12800,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GeneratorDataset:
-        """Builds the stateful op `GeneratorDataset`.
+        """Yields what `next_func` returns on each call, between calls to `init_func`
+        and `finalize_func`.
 
         Args:
             init_func_other_args: A list of tensors of dtypes `Tinit_func_args`.
@@ -11299,7 +12826,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetElementAtIndex:
-        """Builds the op `GetElementAtIndex`.
+        """Reads the element at `index` of a dataset that allows random access.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -11328,7 +12855,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetMinibatchSplitsWithPhysicalReplica:
-        """Builds the stateful op `GetMinibatchSplitsWithPhysicalReplica`.
+        """Sorts embedding ids, and finds where to split them into minibatches that fit
+        a TPU's SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -11369,7 +12897,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetMinibatchesInCsrWithPhysicalReplica:
-        """Builds the stateful op `GetMinibatchesInCsrWithPhysicalReplica`.
+        """Packs split embedding ids into minibatches in CSR form for a TPU's
+        SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -11395,7 +12924,7 @@ class Ops(BaseOps):
     def get_options(
         self, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> GetOptions:
-        """Builds the op `GetOptions`.
+        """Reads a dataset's options as a serialized message.
 
         Outputs:
             serialized_options: A tensor of string.
@@ -11406,7 +12935,8 @@ class Ops(BaseOps):
     def get_session_handle(
         self, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandle:
-        """Builds the stateful op `GetSessionHandle`.
+        """Keeps a tensor in the session for later runs, and gives a string handle to
+        it.
 
         Outputs:
             handle: A tensor of string.
@@ -11417,7 +12947,8 @@ class Ops(BaseOps):
     def get_session_handle_v2(
         self, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandleV2:
-        """Builds the stateful op `GetSessionHandleV2`.
+        """Keeps a tensor in the session for later runs, and gives a resource handle to
+        it.
 
         Outputs:
             handle: A tensor of resource.
@@ -11432,7 +12963,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetSessionTensor[Dtype_Any]:
-        """Builds the stateful op `GetSessionTensor`.
+        """Reads back a tensor that a session keeps under a handle.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetSessionTensor
         """
@@ -11452,7 +12983,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GetStatsFromListOfSparseCoreCooTensors:
-        """Builds the op `GetStatsFromListOfSparseCoreCooTensors`.
+        """Finds the most ids, and the most distinct ids, that any SparseCore of a TPU
+        would get.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -11471,14 +13003,14 @@ class Ops(BaseOps):
         """
 
     def get_tpu_task_id(self, *, name: str | None = None) -> GetTpuTaskId:
-        """Builds the op `GetTpuTaskId`.
+        """Gives the id of this task in the TPU topology.
 
         Outputs:
             tpu_task_id: A tensor of int32.
         """
 
     def global_iter_id(self, *, name: str | None = None) -> GlobalIterId:
-        """Builds the stateful op `GlobalIterId`.
+        """Gives the id of the current global step, for programs on a TPU's SparseCore.
 
         Outputs:
             iter_id: A tensor of int64.
@@ -11499,7 +13031,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GlobalShuffleDataset:
-        """Builds the stateful op `GlobalShuffleDataset`.
+        """Shuffles the whole of a dataset that allows random access, with no buffer.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -11515,10 +13047,18 @@ class Ops(BaseOps):
     def greater(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Greater:
-        """Builds the op `Greater`.
+        """Tests whether `x` is greater than `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.greater([1, 2, 3], 2).numpy().tolist()
+            [False, False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Greater
         """
@@ -11526,10 +13066,18 @@ class Ops(BaseOps):
     def greater_equal(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> GreaterEqual:
-        """Builds the op `GreaterEqual`.
+        """Tests whether `x` is at least `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.greater_equal([1, 2, 3], 2).numpy().tolist()
+            [False, True, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GreaterEqual
         """
@@ -11550,7 +13098,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GroupByReducerDataset:
-        """Builds the stateful op `GroupByReducerDataset`.
+        """Groups a dataset's elements by key, and reduces each group to one element.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -11586,7 +13134,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GroupByWindowDataset:
-        """Builds the op `GroupByWindowDataset`.
+        """Gathers a dataset's elements into windows by key, and maps each window with
+        `reduce_func`.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -11616,7 +13165,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GRUBlockCell:
-        """Builds the op `GRUBlockCell`.
+        """Runs one step of a gated recurrent unit (GRU), giving its gates and its new
+        state.
 
         Outputs:
             r: A tensor of dtype `T`.
@@ -11642,7 +13192,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> GRUBlockCellGrad:
-        """Builds the op `GRUBlockCellGrad`.
+        """Computes the gradients of one `GRUBlockCell` step for its input, state and
+        gates.
 
         Outputs:
             d_x: A tensor of dtype `T`.
@@ -11656,7 +13207,7 @@ class Ops(BaseOps):
     def guarantee_const(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> GuaranteeConst[T_Any]:
-        """Builds the stateful op `GuaranteeConst`.
+        """Passes a tensor through, promising the runtime that its value never changes.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GuaranteeConst
         """
@@ -11671,7 +13222,8 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTable:
-        """Builds the stateful op `HashTable`.
+        """Creates a lookup table that is filled once and then only read, with a
+        reference handle; use `HashTableV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -11689,10 +13241,25 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTableV2:
-        """Builds the stateful op `HashTableV2`.
+        """Creates a lookup table that is filled once and then only read.
+
+        Args:
+            key_dtype: The dtype of the keys.
+            value_dtype: The dtype of the values.
+            container: The group of resources that it belongs to; empty means the
+                default.
+            shared_name: Ops that give the same name share one resource.
+            use_node_name_sharing: Whether the op's name serves for an empty
+                `shared_name`.
 
         Outputs:
-            table_handle: A tensor of resource.
+            table_handle: The table's handle, a scalar. A tensor of resource.
+
+        Example:
+            >>> table = ops.hash_table_v2(String, Int32)
+            >>> _ = ops.initialize_table_v2(table, ["a", "b"], [1, 2])
+            >>> ops.lookup_table_size_v2(table).numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HashTableV2
         """
@@ -11706,7 +13273,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> HistogramFixedWidth[Dtype_Int32Or64_default_Int32]:
-        """Builds the op `HistogramFixedWidth`.
+        """Counts values in `nbins` equal bins over `value_range`; outliers go to the
+        end bins.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HistogramFixedWidth
         """
@@ -11718,7 +13286,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> HistogramSummary:
-        """Builds the op `HistogramSummary`.
+        """Serializes a histogram of `values` as a Summary message for TensorBoard.
 
         Outputs:
             summary: A tensor of string.
@@ -11732,12 +13300,14 @@ class Ops(BaseOps):
     def host_const(
         self, value: TensorLike, dtype: type[Dtype_Any], *, name: str | None = None
     ) -> HostConst[Dtype_Any]:
-        """Builds the op `HostConst`."""
+        """Gives a constant tensor that stays in host memory, whatever device the op is
+        on.
+        """
 
     def hsv_to_rgb(
         self, images: OperandLike[T_Float], *, name: str | None = None
     ) -> HSVToRGB[T_Float]:
-        """Builds the op `HSVToRGB`.
+        """Converts pixels from hue, saturation and value (HSV) to RGB, all from 0 to 1.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -11748,7 +13318,18 @@ class Ops(BaseOps):
     def identity(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Identity[T_Any]:
-        """Builds the op `Identity`.
+        """Passes a tensor through unchanged, to give it a name, a device or control
+        dependencies.
+
+        Args:
+            input: A tensor of any shape.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.identity([1, 2]).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Identity
         """
@@ -11756,13 +13337,20 @@ class Ops(BaseOps):
     def identity_n(
         self, input: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> IdentityN:
-        """Builds the op `IdentityN`.
+        """Passes several tensors of any dtypes through unchanged, as one op.
 
         Args:
-            input: A list of tensors of dtypes `T`, at least 1.
+            input: The tensors, of any shapes. A list of tensors of dtypes `T`, at least
+                1.
 
         Outputs:
-            output: A list of tensors of dtypes `T`, at least 1.
+            output: The same tensors, in order. A list of tensors of dtypes `T`, at
+                least 1.
+
+        Example:
+            >>> a, b = ops.identity_n([ops.constant([1, 2]), ops.constant([0.5])])
+            >>> a.numpy().tolist(), b.numpy().tolist()
+            ([1, 2], [0.5])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IdentityN
         """
@@ -11775,7 +13363,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReader:
-        """Builds the stateful op `IdentityReader`.
+        """Creates a reader that echoes queued strings, with a reference handle, and is
+        removed; use `IdentityReaderV2`.
 
         Removed in GraphDef version 26; use IdentityReaderV2.
 
@@ -11792,7 +13381,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReaderV2:
-        """Builds the stateful op `IdentityReaderV2`.
+        """Creates a reader that gives back each queued string as both key and value.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -11811,13 +13400,29 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> If:
-        """Builds the stateful op `If`.
+        """Calls `then_branch` if `cond` is true and `else_branch` if not; either may
+        have side effects.
+
+        `opsmith.cond` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `Tin`.
+            cond: A scalar, which is true unless zero or empty.
+            input: The arguments that either branch gets. A list of tensors of dtypes
+                `Tin`.
+            Tout: The dtypes of the results.
+            then_branch: The function to call if `cond` is true.
+            else_branch: The function to call otherwise, with results of the same
+                dtypes.
+            output_shapes: The shapes of the results, if known.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The results of the branch that ran. A list of tensors of dtypes
+                `Tout`.
+
+        Example:
+            >>> keep, negate = lambda ops, x: x, lambda ops, x: -x
+            >>> ops.if_(False, [3], [Int32], keep, negate)[0].numpy().item()
+            -3
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/If
         """
@@ -11825,10 +13430,22 @@ class Ops(BaseOps):
     def ifft(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT[Tcomplex_Complex]:
-        """Builds the op `IFFT`.
+        """Takes the inverse fast Fourier transform of complex values along the last
+        axis.
+
+        Args:
+            input: Spectra of shape `[..., n]`.
+
+        Outputs:
+            output: The signals, in the same shape. They are divided by `n`, so this
+                undoes `FFT`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real(ops.ifft([4 + 0j, 0, 0, 0])).numpy().tolist()
+            [1.0, 1.0, 1.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT
         """
@@ -11836,7 +13453,8 @@ class Ops(BaseOps):
     def ifft2d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT2D[Tcomplex_Complex]:
-        """Builds the op `IFFT2D`.
+        """Takes the inverse 2-D fast Fourier transform of complex values over the last
+        two axes.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -11847,7 +13465,8 @@ class Ops(BaseOps):
     def ifft3d(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT3D[Tcomplex_Complex]:
-        """Builds the op `IFFT3D`.
+        """Takes the inverse 3-D fast Fourier transform of complex values over the last
+        three axes.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -11863,7 +13482,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IFFTND[Tcomplex_Complex]:
-        """Builds the op `IFFTND`.
+        """Takes the inverse N-D fast Fourier transform of complex values over `axes`;
+        runs only on a GPU.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -11878,7 +13498,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Igamma[T_Float]:
-        """Builds the op `Igamma`.
+        """Evaluates P(`a`, `x`), the regularized lower incomplete gamma function.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Igamma
         """
@@ -11890,7 +13510,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IgammaGradA[T_Float32Or64]:
-        """Builds the op `IgammaGradA`.
+        """Gives the derivative of `Igamma` with respect to its parameter `a`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IgammaGradA
         """
@@ -11902,7 +13522,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Igammac[T_Float]:
-        """Builds the op `Igammac`.
+        """Evaluates Q(`a`, `x`), the regularized upper incomplete gamma function, which
+        is 1 - P.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Igammac
         """
@@ -11916,7 +13537,7 @@ class Ops(BaseOps):
         log_warning: bool = False,
         name: str | None = None,
     ) -> IgnoreErrorsDataset:
-        """Builds the op `IgnoreErrorsDataset`.
+        """Skips the elements of a dataset that fail with an error.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -11936,10 +13557,21 @@ class Ops(BaseOps):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Imag[Tout_Float32Or64_default_Float32]:
-        """Builds the op `Imag`.
+        """Takes the imaginary part of each complex number.
+
+        Args:
+            input: Complex numbers of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: The imaginary parts, in the shape of `input`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.imag([3 + 4j]).numpy().tolist()
+            [4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Imag
         """
@@ -11954,7 +13586,8 @@ class Ops(BaseOps):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV2[Dtype_Float_Int32Or64_UInt8]:
-        """Builds the op `ImageProjectiveTransformV2`.
+        """Warps images by projective transforms, with zero as the only constant fill;
+        use `ImageProjectiveTransformV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageProjectiveTransformV2
         """
@@ -11970,7 +13603,8 @@ class Ops(BaseOps):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV3[Dtype_Float_Int32Or64_UInt8]:
-        """Builds the op `ImageProjectiveTransformV3`.
+        """Warps images by projective transforms, such as rotations, shears and
+        translations.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageProjectiveTransformV3
         """
@@ -11984,7 +13618,7 @@ class Ops(BaseOps):
         bad_color: TensorLike | None = None,
         name: str | None = None,
     ) -> ImageSummary:
-        """Builds the op `ImageSummary`.
+        """Serializes images as PNGs in a Summary message for TensorBoard.
 
         Args:
             max_images: At least 1.
@@ -12007,7 +13641,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ImmutableConst[Dtype_Any]:
-        """Builds the op `ImmutableConst`.
+        """Gives a constant tensor that is memory-mapped from a read-only file or
+        region.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImmutableConst
         """
@@ -12019,7 +13654,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ImportEvent:
-        """Builds the stateful op `ImportEvent`.
+        """Records a serialized Event message with a summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImportEvent
         """
@@ -12032,7 +13667,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InTopK:
-        """Builds the op `InTopK`.
+        """Tests whether each target class is among the `k` best scores, with `k` as an
+        attr; use `InTopKV2`.
 
         Outputs:
             precision: A tensor of bool.
@@ -12051,13 +13687,26 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InTopKV2:
-        """Builds the op `InTopKV2`.
+        """Tests whether each example's target class is among its `k` best scores (top-k
+        accuracy).
+
+        Args:
+            predictions: The scores, of shape `[batch, classes]`.
+            targets: Each example's true class, of shape `[batch]`.
+            k: How many of the best scores count, a scalar. Classes tied for the last
+                place all count.
 
         Outputs:
-            precision: A tensor of bool.
+            precision: Whether each example is a hit, of shape `[batch]`. A tensor of
+                bool.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> scores = [[0.1, 0.6, 0.3], [0.1, 0.6, 0.3]]
+            >>> ops.in_top_k_v2(scores, [2, 0], 2).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InTopKV2
         """
@@ -12076,7 +13725,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> IndexFlatMapDataset:
-        """Builds the op `IndexFlatMapDataset`.
+        """Maps each element of a dataset to several, with an index function that keeps
+        random access.
 
         Args:
             map_func_other_args: A list of tensors of dtypes `Tmap_func_args`.
@@ -12099,7 +13749,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InfeedDequeue[Dtype_Any]:
-        """Builds the stateful op `InfeedDequeue`.
+        """Takes, on a TPU, the next tensor that the host has fed in.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedDequeue
         """
@@ -12111,7 +13761,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InfeedDequeueTuple:
-        """Builds the stateful op `InfeedDequeueTuple`.
+        """Takes, on a TPU, the next tuple of tensors that the host has fed in.
 
         Args:
             dtypes: Its length is at least 1.
@@ -12131,7 +13781,7 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueue:
-        """Builds the stateful op `InfeedEnqueue`.
+        """Feeds one tensor from the host to a running TPU program.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueue
         """
@@ -12143,7 +13793,8 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueuePrelinearizedBuffer:
-        """Builds the op `InfeedEnqueuePrelinearizedBuffer`.
+        """Feeds a buffer from `Prelinearize` or `PrelinearizeTuple` to a running TPU
+        program.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueuePrelinearizedBuffer
         """
@@ -12157,7 +13808,7 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueueTuple:
-        """Builds the stateful op `InfeedEnqueueTuple`.
+        """Feeds a tuple of tensors from the host to a running TPU program.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -12173,7 +13824,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InitializeTable:
-        """Builds the op `InitializeTable`.
+        """Fills a new read-only lookup table from vectors of keys and values, by a
+        reference handle; use `InitializeTableV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -12188,7 +13840,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InitializeTableFromDataset:
-        """Builds the stateful op `InitializeTableFromDataset`.
+        """Fills a lookup table from a dataset of key and value pairs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromDataset
         """
@@ -12205,7 +13857,8 @@ class Ops(BaseOps):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFile:
-        """Builds the op `InitializeTableFromTextFile`.
+        """Fills a lookup table from a vocabulary file, one entry for each line, by a
+        reference handle; use `InitializeTableFromTextFileV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -12228,12 +13881,25 @@ class Ops(BaseOps):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFileV2:
-        """Builds the stateful op `InitializeTableFromTextFileV2`.
+        """Fills a lookup table from a vocabulary file, one entry for each line.
 
         Args:
-            key_index: At least -2.
-            value_index: At least -2.
-            vocab_size: At least -1.
+            table_handle: The handle of a table from `HashTableV2`.
+            filename: The file's path, as a scalar.
+            key_index: The column of the keys; -1 is the line's number, and -2 the whole
+                line. At least -2.
+            value_index: The column of the values, counted as for `key_index`. At least
+                -2.
+            vocab_size: How many lines to read, or -1 for all. At least -1.
+            delimiter: The character between columns.
+            offset: What to add to each line's number, which starts at 0.
+
+        Example:
+            >>> _ = ops.write_file("vocab.txt", "cat\\ndog\\n")
+            >>> t = ops.hash_table_v2(String, Int64)
+            >>> _ = ops.initialize_table_from_text_file_v2(t, "vocab.txt", -2, -1)
+            >>> ops.lookup_table_find_v2(t, "dog", np.int64(-1)).numpy().item()
+            1
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFileV2
         """
@@ -12246,7 +13912,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InitializeTableV2:
-        """Builds the stateful op `InitializeTableV2`.
+        """Fills a new read-only lookup table from vectors of keys and values.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableV2
         """
@@ -12259,7 +13925,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InplaceAdd[T_Any]:
-        """Builds the op `InplaceAdd`.
+        """Adds `v` to the rows `i` of `x`, overwriting the memory of `x` itself.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceAdd
         """
@@ -12272,7 +13938,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InplaceSub[T_Any]:
-        """Builds the op `InplaceSub`.
+        """Subtracts `v` from the rows `i` of `x`, overwriting the memory of `x` itself.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceSub
         """
@@ -12285,7 +13951,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InplaceUpdate[T_Any]:
-        """Builds the op `InplaceUpdate`.
+        """Replaces the rows `i` of `x` with `v`, overwriting the memory of `x` itself.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceUpdate
         """
@@ -12303,7 +13969,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> InterleaveDataset:
-        """Builds the op `InterleaveDataset`.
+        """Maps elements to datasets with `f`, and takes blocks from `cycle_length` of
+        them in turn.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -12320,7 +13987,7 @@ class Ops(BaseOps):
     def inv(
         self, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Inv[T_Float_Signed_Complex]:
-        """Builds the op `Inv`.
+        """Gives `1 / x` for each element, under an older name; use `Reciprocal`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Inv
         """
@@ -12332,7 +13999,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InvGrad[T_Float_Complex]:
-        """Builds the op `InvGrad`.
+        """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y`; use
+        `ReciprocalGrad`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvGrad
         """
@@ -12340,7 +14008,17 @@ class Ops(BaseOps):
     def invert(
         self, x: OperandLike[T_Integer], *, name: str | None = None
     ) -> Invert[T_Integer]:
-        """Builds the op `Invert`.
+        """Flips every bit of each integer (bitwise not).
+
+        Args:
+            x: Integers of any shape.
+
+        Outputs:
+            y: The complements, in the shape of `x`.
+
+        Example:
+            >>> ops.invert([0, 5]).numpy().tolist()
+            [-1, -6]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Invert
         """
@@ -12348,10 +14026,20 @@ class Ops(BaseOps):
     def invert_permutation(
         self, x: OperandLike[T_Int32Or64], *, name: str | None = None
     ) -> InvertPermutation[T_Int32Or64]:
-        """Builds the op `InvertPermutation`.
+        """Inverts a permutation, giving the position at which each index occurs.
+
+        Args:
+            x: A vector that holds each integer from 0 to `n - 1` once.
+
+        Outputs:
+            y: The vector for which `y[x[i]]` is `i`.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.invert_permutation([2, 0, 1]).numpy().tolist()
+            [1, 2, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvertPermutation
         """
@@ -12364,10 +14052,23 @@ class Ops(BaseOps):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFT`.
+        """Recovers a real signal from its half spectrum along the last axis (inverse
+        real Fourier transform).
+
+        Args:
+            input: Half spectra of shape `[..., n // 2 + 1]`, as `RFFT` gives.
+            fft_length: The signal's length, as the vector `[n]`.
+            Treal: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: The signals, of shape `[..., n]`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.irfft([4 + 0j, 0, 0], [4]).numpy().tolist()
+            [1.0, 1.0, 1.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT
         """
@@ -12380,7 +14081,8 @@ class Ops(BaseOps):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT2D[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFT2D`.
+        """Recovers a real signal from its half spectrum over the last two axes, undoing
+        `RFFT2D`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -12396,7 +14098,8 @@ class Ops(BaseOps):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT3D[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFT3D`.
+        """Recovers a real signal from its half spectrum over the last three axes,
+        undoing `RFFT3D`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -12413,7 +14116,8 @@ class Ops(BaseOps):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFTND[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFTND`.
+        """Recovers a real signal from its half spectrum over `axes`, undoing `RFFTND`;
+        runs only on a GPU.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -12424,7 +14128,8 @@ class Ops(BaseOps):
     def is_boosted_trees_ensemble_initialized(
         self, tree_ensemble_handle: Operand[Resource], *, name: str | None = None
     ) -> IsBoostedTreesEnsembleInitialized:
-        """Builds the stateful op `IsBoostedTreesEnsembleInitialized`.
+        """Tells whether a handle's boosted tree ensemble has been created; has no
+        kernel.
 
         Outputs:
             is_initialized: A tensor of bool.
@@ -12438,7 +14143,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IsBoostedTreesQuantileStreamResourceInitialized:
-        """Builds the stateful op `IsBoostedTreesQuantileStreamResourceInitialized`.
+        """Tells whether a handle's quantile streams have been created; has no kernel.
 
         Outputs:
             is_initialized: A tensor of bool.
@@ -12449,28 +14154,49 @@ class Ops(BaseOps):
     def is_finite(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsFinite:
-        """Builds the op `IsFinite`.
+        """Tests whether each element is finite, that is, neither infinite nor NaN.
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.is_finite([1.0, np.inf, np.nan]).numpy().tolist()
+            [True, False, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsFinite
         """
 
     def is_inf(self, x: OperandLike[T_Float], *, name: str | None = None) -> IsInf:
-        """Builds the op `IsInf`.
+        """Tests whether each element is positive or negative infinity.
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.is_inf([1.0, -np.inf, np.nan]).numpy().tolist()
+            [False, True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsInf
         """
 
     def is_nan(self, x: OperandLike[T_Float], *, name: str | None = None) -> IsNan:
-        """Builds the op `IsNan`.
+        """Tests whether each element is NaN (not a number).
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.is_nan([1.0, np.inf, np.nan]).numpy().tolist()
+            [False, False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsNan
         """
@@ -12478,7 +14204,7 @@ class Ops(BaseOps):
     def is_tpu_embedding_initialized(
         self, *, config: str | bytes = "", name: str | None = None
     ) -> IsTPUEmbeddingInitialized:
-        """Builds the stateful op `IsTPUEmbeddingInitialized`.
+        """Tells whether the TPU embedding engine has been set up.
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -12489,7 +14215,7 @@ class Ops(BaseOps):
     def is_variable_initialized(
         self, ref: Operand[Dtype_Any], *, name: str | None = None
     ) -> IsVariableInitialized:
-        """Builds the op `IsVariableInitialized`.
+        """Tells whether a reference variable has been given a value.
 
         Args:
             ref: A mutable tensor of dtype `dtype`.
@@ -12507,7 +14233,8 @@ class Ops(BaseOps):
         output_dtype: type[Output_dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IsotonicRegression[Output_dtype_Float_default_Float32]:
-        """Builds the op `IsotonicRegression`.
+        """Fits the closest non-increasing sequence, by least squares, to each row along
+        the last axis.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -12525,7 +14252,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Iterator:
-        """Builds the stateful op `Iterator`.
+        """Creates a named dataset iterator, in the form that older graphs have; use
+        `IteratorV2`.
 
         Args:
             output_types: Its length is at least 1.
@@ -12545,7 +14273,8 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandle:
-        """Builds the stateful op `IteratorFromStringHandle`.
+        """Finds the iterator that a string names, in the form that older graphs have;
+        use `IteratorFromStringHandleV2`.
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -12561,7 +14290,7 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandleV2:
-        """Builds the stateful op `IteratorFromStringHandleV2`.
+        """Finds the iterator that a string from `IteratorToStringHandle` names.
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -12572,7 +14301,7 @@ class Ops(BaseOps):
     def iterator_get_device(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetDevice:
-        """Builds the stateful op `IteratorGetDevice`.
+        """Tells which device holds an iterator.
 
         Outputs:
             device: A tensor of string.
@@ -12583,7 +14312,8 @@ class Ops(BaseOps):
     def iterator_get_model_proto(
         self, iterator: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetModelProto:
-        """Builds the stateful op `IteratorGetModelProto`.
+        """Gives the autotuner's performance model of an iterator, as a serialized
+        message.
 
         Outputs:
             model_proto: A tensor of string.
@@ -12599,15 +14329,25 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorGetNext:
-        """Builds the stateful op `IteratorGetNext`.
+        """Takes an iterator's next element, and fails with an out-of-range error at the
+        end.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            iterator: The handle of an iterator that has been started, as by
+                `iterator_of`.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
 
         Outputs:
-            components: A list of tensors of dtypes `output_types`, at least 1.
+            components: The tensors of the element. A list of tensors of dtypes
+                `output_types`, at least 1.
+
+        Example:
+            >>> it = iterator_of(ops, ops.tensor_slice_dataset([[4, 5]]))
+            >>> [ops.iterator_get_next(it)[0].numpy().item() for _ in range(2)]
+            [4, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IteratorGetNext
         """
@@ -12620,7 +14360,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorGetNextAsOptional:
-        """Builds the stateful op `IteratorGetNextAsOptional`.
+        """Takes an iterator's next element as an optional, which is empty at the end.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -12641,7 +14381,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorGetNextSync:
-        """Builds the stateful op `IteratorGetNextSync`.
+        """Takes an iterator's next element, blocking the calling thread until it is
+        ready.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -12657,7 +14398,8 @@ class Ops(BaseOps):
     def iterator_to_string_handle(
         self, resource_handle: Operand[Resource], *, name: str | None = None
     ) -> IteratorToStringHandle:
-        """Builds the stateful op `IteratorToStringHandle`.
+        """Gives a string that names an iterator, so that the choice of iterator can be
+        fed.
 
         Outputs:
             string_handle: A tensor of string.
@@ -12674,7 +14416,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> IteratorV2:
-        """Builds the stateful op `IteratorV2`.
+        """Creates a named dataset iterator, which `MakeIterator` must start.
 
         Args:
             output_types: Its length is at least 1.
@@ -12693,7 +14435,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> KMC2ChainInitialization:
-        """Builds the op `KMC2ChainInitialization`.
+        """Picks the next k-means center among candidates, by one k-MC2 Markov chain
+        over their distances.
 
         Outputs:
             index: A tensor of int64.
@@ -12710,7 +14453,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> KmeansPlusPlusInitialization:
-        """Builds the op `KmeansPlusPlusInitialization`.
+        """Picks rows of `points` as the first cluster centers, by the k-means++ method.
 
         Outputs:
             samples: A tensor of float32.
@@ -12721,7 +14464,8 @@ class Ops(BaseOps):
     def kth_order_statistic(
         self, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> KthOrderStatistic:
-        """Builds the op `KthOrderStatistic`.
+        """Finds the value that ranks `k`th from the top in each row of a matrix; TPU
+        only.
 
         Outputs:
             output: A tensor of float32.
@@ -12730,7 +14474,17 @@ class Ops(BaseOps):
     def l2_loss(
         self, t: OperandLike[T_Float], *, name: str | None = None
     ) -> L2Loss[T_Float]:
-        """Builds the op `L2Loss`.
+        """Gives half the sum of a tensor's squared elements, as for weight decay.
+
+        Args:
+            t: Values of any shape.
+
+        Outputs:
+            output: The loss, a scalar.
+
+        Example:
+            >>> ops.l2_loss([3.0, 4.0]).numpy().item()
+            12.5
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/L2Loss
         """
@@ -12744,7 +14498,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LatencyStatsDataset:
-        """Builds the op `LatencyStatsDataset`.
+        """Passes a dataset on, reporting how long each element took to a stats
+        aggregator.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -12764,10 +14519,21 @@ class Ops(BaseOps):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyRelu[T_Float]:
-        """Builds the op `LeakyRelu`.
+        """Applies the leaky ReLU: `x` where it is positive, else `alpha * x`.
+
+        Args:
+            features: Values of any shape.
+            alpha: The slope for negative values.
+
+        Outputs:
+            activations: One result for each element of `features`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.leaky_relu([-10.0, 2.0], alpha=0.1).numpy().tolist()
+            [-1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeakyRelu
         """
@@ -12780,7 +14546,8 @@ class Ops(BaseOps):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyReluGrad[T_Float]:
-        """Builds the op `LeakyReluGrad`.
+        """Gives the gradient of `LeakyRelu`, scaling by `alpha` where `features` is not
+        positive.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -12800,7 +14567,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> LearnedUnigramCandidateSampler:
-        """Builds the stateful op `LearnedUnigramCandidateSampler`.
+        """Samples candidate classes by how often each has been a true class so far.
 
         Args:
             num_true: At least 1.
@@ -12822,7 +14589,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LeftShift[T_Integer]:
-        """Builds the op `LeftShift`.
+        """Shifts the bits of `x` left by `y` places, element by element.
+
+        Args:
+            x: The integers to shift, of any shape.
+            y: How many places to shift, from 0 to one below the bit width. It
+                broadcasts with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.left_shift([1, 3], 2).numpy().tolist()
+            [4, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeftShift
         """
@@ -12843,7 +14622,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> LegacyParallelInterleaveDatasetV2:
-        """Builds the op `LegacyParallelInterleaveDatasetV2`.
+        """Interleaves the datasets that `f` makes, a thread for each, with a
+        `deterministic` attr; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -12860,10 +14640,18 @@ class Ops(BaseOps):
     def less(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Less:
-        """Builds the op `Less`.
+        """Tests whether `x` is less than `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.less([1, 2, 3], 2).numpy().tolist()
+            [True, False, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Less
         """
@@ -12871,10 +14659,18 @@ class Ops(BaseOps):
     def less_equal(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> LessEqual:
-        """Builds the op `LessEqual`.
+        """Tests whether `x` is at most `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.less_equal([1, 2, 3], 2).numpy().tolist()
+            [True, True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LessEqual
         """
@@ -12882,7 +14678,20 @@ class Ops(BaseOps):
     def lgamma(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Lgamma[T_Float]:
-        """Builds the op `Lgamma`.
+        """Gives the natural logarithm of the gamma function's magnitude at each
+        element.
+
+        At a positive integer n, this is the logarithm of (n - 1) factorial.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.lgamma([1.0, 4.0]).numpy().tolist()
+            [0.0, 1.7918]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Lgamma
         """
@@ -12895,10 +14704,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LinSpace[T_Float]:
-        """Builds the op `LinSpace`.
+        """Makes `num` evenly spaced values from `start` to `stop`, both included.
+
+        Args:
+            start: The first value, a scalar.
+            stop: The last value, a scalar. It is unused if `num` is 1.
+            num: How many values to make, a positive scalar.
+
+        Outputs:
+            output: The values, of shape `[num]`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.lin_space(0.0, 1.0, 3).numpy().tolist()
+            [0.0, 0.5, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LinSpace
         """
@@ -12912,7 +14733,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ListDataset:
-        """Builds the stateful op `ListDataset`.
+        """Makes a dataset from a flat list of tensors, taken in order as its elements.
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
@@ -12933,11 +14754,22 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> ListDiff[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `ListDiff`.
+        """Keeps the elements of the vector `x` that are not in `y` (set difference),
+        with their indices.
+
+        Args:
+            x: The values to filter, a vector. Its order and its repeats are kept.
+            y: The values to leave out, a vector.
+            out_idx: The dtype of the indices.
 
         Outputs:
-            out: A tensor of dtype `T`.
-            idx: A tensor of dtype `out_idx`.
+            out: The values that remain, a vector. A tensor of dtype `T`.
+            idx: Their positions in `x`. A tensor of dtype `out_idx`.
+
+        Example:
+            >>> out, idx = ops.list_diff([7, 3, 7, 5], [3])
+            >>> out.numpy().tolist(), idx.numpy().tolist()
+            ([7, 7, 5], [0, 2, 3])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ListDiff
         """
@@ -12950,7 +14782,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ListSnapshotChunksDataset:
-        """Builds the stateful op `ListSnapshotChunksDataset`.
+        """Yields the paths of a distributed snapshot's chunk files as they are written.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -12971,7 +14803,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LMDBDataset:
-        """Builds the stateful op `LMDBDataset`.
+        """Fails when it runs, since TensorFlow no longer reads datasets from LMDB
+        files.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -12991,7 +14824,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> LMDBReader:
-        """Builds the stateful op `LMDBReader`.
+        """Fails when it runs, instead of giving a reference handle to a reader of LMDB
+        files.
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -13015,7 +14849,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LoadAllTPUEmbeddingParameters:
-        """Builds the stateful op `LoadAllTPUEmbeddingParameters`.
+        """Uploads the weights and optimizer slots of all embedding tables to the TPU.
 
         Args:
             parameters: A list of `NumTables` tensors of float32, at least 1.
@@ -13041,7 +14875,8 @@ class Ops(BaseOps):
         max_rows_in_memory: int = -1,
         name: str | None = None,
     ) -> LoadAndRemapMatrix:
-        """Builds the stateful op `LoadAndRemapMatrix`.
+        """Reads a matrix from a checkpoint with its rows and columns rearranged,
+        filling in new ones.
 
         Args:
             num_rows: At least 0.
@@ -13064,7 +14899,7 @@ class Ops(BaseOps):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> LoadDataset:
-        """Builds the stateful op `LoadDataset`.
+        """Reads back a dataset that `SaveDataset` wrote to `path`.
 
         Args:
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
@@ -13091,7 +14926,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdadeltaParameters:
-        """Builds the stateful op `LoadTPUEmbeddingAdadeltaParameters`.
+        """Uploads an embedding table and its Adadelta accumulators and updates to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -13109,7 +14945,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradMomentumParameters:
-        """Builds the stateful op `LoadTPUEmbeddingAdagradMomentumParameters`.
+        """Uploads an embedding table and its Adagrad accumulators and momenta to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
@@ -13126,7 +14963,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradParameters:
-        """Builds the stateful op `LoadTPUEmbeddingAdagradParameters`.
+        """Uploads an embedding table and its Adagrad accumulators to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -13144,7 +14981,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingADAMParameters:
-        """Builds the stateful op `LoadTPUEmbeddingADAMParameters`.
+        """Uploads an embedding table and its Adam moments to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
@@ -13163,7 +15000,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingCenteredRMSPropParameters:
-        """Builds the stateful op `LoadTPUEmbeddingCenteredRMSPropParameters`.
+        """Uploads an embedding table and its centered RMSProp slots to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
@@ -13180,7 +15017,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFrequencyEstimatorParameters:
-        """Builds the stateful op `LoadTPUEmbeddingFrequencyEstimatorParameters`.
+        """Uploads an embedding table and its frequency estimator's last hit steps to
+        the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -13198,7 +15036,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFTRLParameters:
-        """Builds the stateful op `LoadTPUEmbeddingFTRLParameters`.
+        """Uploads an embedding table and its FTRL accumulators and linear terms to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
@@ -13217,7 +15056,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMDLAdagradLightParameters:
-        """Builds the stateful op `LoadTPUEmbeddingMDLAdagradLightParameters`.
+        """Uploads an embedding table and its MDL Adagrad Light slots to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
@@ -13234,7 +15073,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMomentumParameters:
-        """Builds the stateful op `LoadTPUEmbeddingMomentumParameters`.
+        """Uploads an embedding table and its momenta to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
@@ -13251,7 +15090,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalAdagradParameters:
-        """Builds the stateful op `LoadTPUEmbeddingProximalAdagradParameters`.
+        """Uploads an embedding table and its proximal Adagrad accumulators to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -13269,7 +15108,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalYogiParameters:
-        """Builds the stateful op `LoadTPUEmbeddingProximalYogiParameters`.
+        """Uploads an embedding table and its proximal Yogi moments to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -13287,7 +15126,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingRMSPropParameters:
-        """Builds the stateful op `LoadTPUEmbeddingRMSPropParameters`.
+        """Uploads an embedding table and its RMSProp mean squares and momenta to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
@@ -13303,7 +15143,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingStochasticGradientDescentParameters:
-        """Builds the stateful op `LoadTPUEmbeddingStochasticGradientDescentParameters`.
+        """Uploads an embedding table that plain gradient descent (SGD) trains to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
@@ -13311,7 +15152,17 @@ class Ops(BaseOps):
     def log(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Log[T_Float_Complex]:
-        """Builds the op `Log`.
+        """Takes the natural logarithm of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.log([1.0, 10.0, 0.0]).numpy().tolist()
+            [0.0, 2.3026, -inf]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Log
         """
@@ -13319,7 +15170,17 @@ class Ops(BaseOps):
     def log1p(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Log1p[T_Float_Complex]:
-        """Builds the op `Log1p`.
+        """Gives `log(1 + x)` for each element, accurately even near zero.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.log1p([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.6931]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Log1p
         """
@@ -13327,11 +15188,21 @@ class Ops(BaseOps):
     def log_matrix_determinant(
         self, input: OperandLike[T_Complex_Float16Or32Or64], *, name: str | None = None
     ) -> LogMatrixDeterminant[T_Complex_Float16Or32Or64]:
-        """Builds the op `LogMatrixDeterminant`.
+        """Gives the sign of each square matrix's determinant and the logarithm of its
+        magnitude.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`.
 
         Outputs:
-            sign: A tensor of dtype `T`.
-            log_abs_determinant: A tensor of dtype `T`.
+            sign: The determinants' signs, of shape `[...]`. A tensor of dtype `T`.
+            log_abs_determinant: The natural logarithms of their magnitudes, of shape
+                `[...]`. A tensor of dtype `T`.
+
+        Example:
+            >>> sign, log = ops.log_matrix_determinant([[-2.0, 0.0], [0.0, 5.0]])
+            >>> sign.numpy().item(), log.numpy().item()
+            (-1.0, 2.3026)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogMatrixDeterminant
         """
@@ -13339,7 +15210,18 @@ class Ops(BaseOps):
     def log_softmax(
         self, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> LogSoftmax[T_Float]:
-        """Builds the op `LogSoftmax`.
+        """Gives the logarithm of the softmax along the last axis, in a numerically
+        stable way.
+
+        Args:
+            logits: Scores of shape `[..., classes]`.
+
+        Outputs:
+            logsoftmax: The log-probabilities, in the same shape.
+
+        Example:
+            >>> ops.log_softmax([[0.0, 1.0]]).numpy().tolist()
+            [[-1.3133, -0.3133]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogSoftmax
         """
@@ -13356,7 +15238,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> LogUniformCandidateSampler:
-        """Builds the stateful op `LogUniformCandidateSampler`.
+        """Samples candidate classes from a log-uniform (Zipf) distribution, favouring
+        low ids.
 
         Args:
             num_true: At least 1.
@@ -13374,10 +15257,18 @@ class Ops(BaseOps):
     def logical_and(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalAnd:
-        """Builds the op `LogicalAnd`.
+        """Tests whether the booleans `x` and `y` are both true, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.logical_and([True, False], True).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogicalAnd
         """
@@ -13385,10 +15276,17 @@ class Ops(BaseOps):
     def logical_not(
         self, x: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalNot:
-        """Builds the op `LogicalNot`.
+        """Negates each boolean, swapping true and false.
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.logical_not([True, False]).numpy().tolist()
+            [False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogicalNot
         """
@@ -13396,10 +15294,19 @@ class Ops(BaseOps):
     def logical_or(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalOr:
-        """Builds the op `LogicalOr`.
+        """Tests whether at least one of the booleans `x` and `y` is true, element by
+        element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.logical_or([True, False], False).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogicalOr
         """
@@ -13412,7 +15319,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableExport[Tkeys_Any, Tvalues_Any]:
-        """Builds the op `LookupTableExport`.
+        """Reads every key and value out of a lookup table, by a reference handle; use
+        `LookupTableExportV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -13432,7 +15340,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableExportV2[Tkeys_Any, Tvalues_Any]:
-        """Builds the stateful op `LookupTableExportV2`.
+        """Reads every key and value out of a lookup table.
 
         Outputs:
             keys: A tensor of dtype `Tkeys`.
@@ -13449,7 +15357,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableFind[Tout_Any]:
-        """Builds the op `LookupTableFind`.
+        """Finds each key's value in a lookup table, or a default if the key is missing,
+        by a reference handle; use `LookupTableFindV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -13465,7 +15374,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableFindV2[Tout_Any]:
-        """Builds the stateful op `LookupTableFindV2`.
+        """Finds each key's value in a lookup table, or a default if the key is missing.
+
+        Args:
+            table_handle: The table's handle.
+            keys: The keys to find, in any shape.
+            default_value: The value for a missing key, in the table's value dtype.
+
+        Outputs:
+            values: One value for each key.
+
+        Example:
+            >>> table = ops.hash_table_v2(String, Int32)
+            >>> _ = ops.lookup_table_import_v2(table, ["a", "b"], [1, 2])
+            >>> ops.lookup_table_find_v2(table, ["b", "z"], -1).numpy().tolist()
+            [2, -1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableFindV2
         """
@@ -13478,7 +15401,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableImport:
-        """Builds the op `LookupTableImport`.
+        """Sets a lookup table's whole contents to the given keys and values, by a
+        reference handle; use `LookupTableImportV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -13494,7 +15418,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableImportV2:
-        """Builds the stateful op `LookupTableImportV2`.
+        """Sets a lookup table's whole contents to the given keys and values.
+
+        A mutable table loses its old entries. A read-only one can be filled
+        only once.
+
+        Args:
+            table_handle: The table's handle.
+            keys: A vector of keys.
+            values: One value for each key.
+
+        Example:
+            >>> table = ops.mutable_hash_table_v2(String, Int32)
+            >>> _ = ops.lookup_table_import_v2(table, ["a", "b"], [1, 2])
+            >>> _ = ops.lookup_table_import_v2(table, ["c"], [3])
+            >>> ops.lookup_table_size_v2(table).numpy().item()
+            1
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableImportV2
         """
@@ -13507,7 +15446,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableInsert:
-        """Builds the op `LookupTableInsert`.
+        """Adds or overwrites entries in a mutable lookup table, by a reference handle;
+        use `LookupTableInsertV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -13523,7 +15463,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableInsertV2:
-        """Builds the stateful op `LookupTableInsertV2`.
+        """Adds or overwrites entries in a mutable lookup table.
+
+        Args:
+            table_handle: The table's handle.
+            keys: The keys to set.
+            values: One value for each key.
+
+        Example:
+            >>> table = ops.mutable_hash_table_v2(String, Int32)
+            >>> _ = ops.lookup_table_insert_v2(table, ["a", "b"], [1, 2])
+            >>> _ = ops.lookup_table_insert_v2(table, ["a"], [9])
+            >>> ops.lookup_table_find_v2(table, ["a", "b"], 0).numpy().tolist()
+            [9, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableInsertV2
         """
@@ -13535,7 +15487,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LookupTableRemoveV2:
-        """Builds the stateful op `LookupTableRemoveV2`.
+        """Deletes entries from a mutable lookup table, ignoring keys that it lacks.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableRemoveV2
         """
@@ -13543,7 +15495,8 @@ class Ops(BaseOps):
     def lookup_table_size(
         self, table_handle: Operand[String], *, name: str | None = None
     ) -> LookupTableSize:
-        """Builds the op `LookupTableSize`.
+        """Counts the entries in a lookup table, by a reference handle; use
+        `LookupTableSizeV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -13557,7 +15510,7 @@ class Ops(BaseOps):
     def lookup_table_size_v2(
         self, table_handle: Operand[Resource], *, name: str | None = None
     ) -> LookupTableSizeV2:
-        """Builds the stateful op `LookupTableSizeV2`.
+        """Counts the entries in a lookup table.
 
         Outputs:
             size: A tensor of int64.
@@ -13568,7 +15521,8 @@ class Ops(BaseOps):
     def loop_cond(
         self, input: OperandLike[Bool], *, name: str | None = None
     ) -> LoopCond:
-        """Builds the op `LoopCond`.
+        """Marks the boolean that decides whether a dataflow (TensorFlow 1) while loop
+        goes on.
 
         Outputs:
             output: A tensor of bool.
@@ -13584,7 +15538,20 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> LowerBound[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `LowerBound`.
+        """Finds the first position where each value fits in a sorted row (searchsorted,
+        left side).
+
+        Args:
+            sorted_inputs: Ascending rows, of shape `[batch, n]`.
+            values: What to look for in each row, of shape `[batch, m]`.
+            out_type: The dtype of the positions.
+
+        Outputs:
+            output: Positions from 0 to `n`, in the shape of `values`.
+
+        Example:
+            >>> ops.lower_bound([[1, 3, 3, 7]], [[3, 9]]).numpy().tolist()
+            [[1, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LowerBound
         """
@@ -13599,10 +15566,28 @@ class Ops(BaseOps):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRN[T_Float_but_Float64]:
-        """Builds the op `LRN`.
+        """Applies local response normalization, scaling each value down by its
+        neighboring channels' squares.
+
+        Each value is divided by `(bias + alpha * s) ** beta`, where `s` sums
+        the squares in its window.
+
+        Args:
+            input: Images of shape `[batch, height, width, channels]`.
+            depth_radius: How many channels on each side join a value in its window.
+            bias: What is added to the scaled sum.
+            alpha: The factor on the sum of squares.
+            beta: The exponent of the divisor.
+
+        Outputs:
+            output: The result, in the shape of `input`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.lrn([[[[2.0, 2.0]]]]).numpy().tolist()
+            [[[[0.6667, 0.6667]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LRN
         """
@@ -13619,7 +15604,7 @@ class Ops(BaseOps):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRNGrad[T_Float_but_Float64]:
-        """Builds the op `LRNGrad`.
+        """Gives the gradient of local response normalization (`LRN`) for its input.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -13643,7 +15628,8 @@ class Ops(BaseOps):
         use_peephole: bool = False,
         name: str | None = None,
     ) -> LSTMBlockCell[T_Float16Or32]:
-        """Builds the op `LSTMBlockCell`.
+        """Runs one step of an LSTM cell, with optional peepholes, giving its gates and
+        new states.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -13679,7 +15665,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> LSTMBlockCellGrad[T_Float16Or32]:
-        """Builds the op `LSTMBlockCellGrad`.
+        """Computes the gradients of one `LSTMBlockCell` step for its cell state, gates
+        and peepholes.
 
         Outputs:
             cs_prev_grad: A tensor of dtype `T`.
@@ -13698,7 +15685,8 @@ class Ops(BaseOps):
         output_idx_type: type[Output_idx_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Lu[T_Complex_Float16Or32Or64, Output_idx_type_Int32Or64_default_Int32]:
-        """Builds the op `Lu`.
+        """Factors each square matrix into packed lower and upper triangles (LU), with a
+        row permutation.
 
         Outputs:
             lu: A tensor of dtype `T`.
@@ -13714,7 +15702,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MakeIterator:
-        """Builds the stateful op `MakeIterator`.
+        """Starts or restarts an iterator at the beginning of a dataset.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MakeIterator
         """
@@ -13722,7 +15710,7 @@ class Ops(BaseOps):
     def make_unique_(
         self, input: OperandLike[Float32], *, name: str | None = None
     ) -> MakeUnique:
-        """Builds the op `MakeUnique`.
+        """Nudges the floats in each row so that no two are equal; TPU only.
 
         Outputs:
             output: A tensor of float32.
@@ -13743,7 +15731,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapAndBatchDataset:
-        """Builds the op `MapAndBatchDataset`.
+        """Transforms a dataset's elements with `f` in parallel and batches them, in one
+        step.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -13767,7 +15756,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapClear:
-        """Builds the stateful op `MapClear`.
+        """Empties an unordered staging map.
 
         Args:
             capacity: At least 0.
@@ -13790,16 +15779,32 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapDataset:
-        """Builds the op `MapDataset`.
+        """Transforms each element of a dataset with the function `f`, one at a time.
 
         Args:
-            other_arguments: A list of tensors of dtypes `Targuments`.
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            other_arguments: Extra tensors for the function, after the element; mostly
+                `[]`. A list of tensors of dtypes `Targuments`.
+            f: A function from the tensors of an element to those of the new one.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            use_inter_op_parallelism: Whether the ops in `f` may run on several threads.
+            preserve_cardinality: Whether an out-of-range error in `f` is a failure,
+                rather than the dataset's end.
+            force_synchronous: Whether to stop optimizations from making this step
+                parallel.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> numbers = ops.range_dataset(3, 9, 1)
+            >>> squares = ops.map_dataset(numbers, [], lambda ops, x: x * x)
+            >>> ops.iterator_get_next(iterator_of(ops, squares))[0].numpy().item()
+            9
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapDataset
         """
@@ -13815,7 +15820,8 @@ class Ops(BaseOps):
         max_intra_op_parallelism: int = 1,
         name: str | None = None,
     ) -> MapDefun:
-        """Builds the op `MapDefun`.
+        """Calls `f` on each slice along axis 0 of its arguments, and stacks the
+        results.
 
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
@@ -13840,7 +15846,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapIncompleteSize:
-        """Builds the stateful op `MapIncompleteSize`.
+        """Counts the tuples in an unordered staging map that still lack a part.
 
         Args:
             capacity: At least 0.
@@ -13864,7 +15870,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapPeek:
-        """Builds the stateful op `MapPeek`.
+        """Waits for a key in an unordered staging map, and reads its tensors without
+        removing them.
 
         Args:
             dtypes: Its length is at least 1.
@@ -13887,7 +15894,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapSize:
-        """Builds the stateful op `MapSize`.
+        """Counts the complete tuples in an unordered staging map.
 
         Args:
             capacity: At least 0.
@@ -13912,7 +15919,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapStage:
-        """Builds the stateful op `MapStage`.
+        """Puts tensors under an int64 key in an unordered staging map.
 
         Args:
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
@@ -13934,7 +15941,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstage:
-        """Builds the stateful op `MapUnstage`.
+        """Waits for a key in an unordered staging map, and takes its tensors out.
 
         Args:
             dtypes: Its length is at least 1.
@@ -13958,7 +15965,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstageNoKey:
-        """Builds the stateful op `MapUnstageNoKey`.
+        """Takes any one key and its tensors out of an unordered staging map, waiting if
+        it is empty.
 
         Args:
             dtypes: Its length is at least 1.
@@ -13983,7 +15991,27 @@ class Ops(BaseOps):
         grad_b: bool = False,
         name: str | None = None,
     ) -> MatMul[T_Number_but_Int8Or16]:
-        """Builds the op `MatMul`.
+        """Multiplies two matrices (the matrix product), transposing either first if
+        asked.
+
+        For ranks above 2 there is `BatchMatMulV2`.
+
+        Args:
+            a: A matrix of shape `[m, k]`, after any transposing.
+            b: A matrix of shape `[k, n]`, after any transposing.
+            transpose_a: Whether to transpose `a` first.
+            transpose_b: Whether to transpose `b` first.
+            grad_a: A hint to compilers that this product is the gradient of a first
+                factor.
+            grad_b: A hint to compilers that this product is the gradient of a second
+                factor.
+
+        Outputs:
+            product: A matrix of shape `[m, n]`.
+
+        Example:
+            >>> ops.mat_mul([[1, 2], [3, 4]], [[1], [10]]).numpy().tolist()
+            [[21], [43]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatMul
         """
@@ -13991,7 +16019,7 @@ class Ops(BaseOps):
     def matching_files(
         self, pattern: OperandLike[String], *, name: str | None = None
     ) -> MatchingFiles:
-        """Builds the op `MatchingFiles`.
+        """Lists the paths that match glob patterns, in sorted order.
 
         Outputs:
             filenames: A tensor of string.
@@ -14002,7 +16030,7 @@ class Ops(BaseOps):
     def matching_files_dataset(
         self, patterns: OperandLike[String], *, name: str | None = None
     ) -> MatchingFilesDataset:
-        """Builds the stateful op `MatchingFilesDataset`.
+        """Yields the names of the files that match some glob patterns.
 
         Outputs:
             handle: A tensor of variant.
@@ -14018,10 +16046,25 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixBandPart[T_Any]:
-        """Builds the op `MatrixBandPart`.
+        """Keeps a band of diagonals in each matrix, such as a lower or upper triangle,
+        and zeroes the rest.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            num_lower: How many diagonals to keep below the main one, a scalar. A
+                negative one keeps all.
+            num_upper: How many diagonals to keep above the main one, a scalar. A
+                negative one keeps all.
+
+        Outputs:
+            band: The banded matrices, in the same shape.
 
         Dtypes:
             Tindex: Literals are int64 if they fit.
+
+        Example:
+            >>> ops.matrix_band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
+            [[1, 0], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixBandPart
         """
@@ -14029,7 +16072,17 @@ class Ops(BaseOps):
     def matrix_determinant(
         self, input: OperandLike[T_Complex_Float16Or32Or64], *, name: str | None = None
     ) -> MatrixDeterminant[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixDeterminant`.
+        """Gives the determinant of each square matrix.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`.
+
+        Outputs:
+            output: The determinants, of shape `[...]`.
+
+        Example:
+            >>> ops.matrix_determinant([[1.0, 2.0], [3.0, 4.0]]).numpy().item()
+            -2.0
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDeterminant
         """
@@ -14037,7 +16090,8 @@ class Ops(BaseOps):
     def matrix_diag(
         self, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiag[T_Any]:
-        """Builds the op `MatrixDiag`.
+        """Builds square matrices with the given main diagonals and zeros elsewhere; use
+        `MatrixDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiag
         """
@@ -14045,7 +16099,7 @@ class Ops(BaseOps):
     def matrix_diag_part(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiagPart[T_Any]:
-        """Builds the op `MatrixDiagPart`.
+        """Reads the main diagonal of each matrix; use `MatrixDiagPartV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPart
         """
@@ -14058,7 +16112,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixDiagPartV2[T_Any]:
-        """Builds the op `MatrixDiagPartV2`.
+        """Reads the diagonals `k` of each matrix, padding short ones on the right; use
+        `MatrixDiagPartV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPartV2
         """
@@ -14074,7 +16129,23 @@ class Ops(BaseOps):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagPartV3[T_Any]:
-        """Builds the op `MatrixDiagPartV3`.
+        """Reads one diagonal, or a band of diagonals, from each matrix.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            k: The diagonal, or the lowest and highest of a band: 0 is the main one, and
+                positive ones lie above it.
+            padding_value: The scalar that fills out a band's short diagonals.
+            align: Which side a band's short diagonals keep to: first those above the
+                main one, then those below.
+
+        Outputs:
+            diagonal: Of shape `[..., length]`, or `[..., diagonals, length]` for a
+                band, highest first.
+
+        Example:
+            >>> ops.matrix_diag_part_v3([[1, 2], [3, 4]], 0, 0).numpy().tolist()
+            [1, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPartV3
         """
@@ -14089,7 +16160,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixDiagV2[T_Any]:
-        """Builds the op `MatrixDiagV2`.
+        """Builds matrices from the diagonals `k`, with short ones aligned left; use
+        `MatrixDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagV2
         """
@@ -14107,7 +16179,27 @@ class Ops(BaseOps):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagV3[T_Any]:
-        """Builds the op `MatrixDiagV3`.
+        """Builds matrices from one diagonal or a band of them, with `padding_value`
+        elsewhere.
+
+        Args:
+            diagonal: Of shape `[..., length]`, or `[..., diagonals, length]` for a
+                band, highest first.
+            k: The diagonal, or the lowest and highest of a band: 0 is the main one, and
+                positive ones lie above it.
+            num_rows: The number of rows, or -1 to infer it.
+            num_cols: The number of columns, or -1 to infer it. If both are -1, the
+                matrices are square.
+            padding_value: The scalar to put off the given diagonals.
+            align: Which side a band's short diagonals keep to: first those above the
+                main one, then those below.
+
+        Outputs:
+            output: Matrices of shape `[..., num_rows, num_cols]`.
+
+        Example:
+            >>> ops.matrix_diag_v3([1, 2], 0, -1, -1, 0).numpy().tolist()
+            [[1, 0], [0, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagV3
         """
@@ -14116,7 +16208,8 @@ class Ops(BaseOps):
     def matrix_exponential(
         self, input: OperandLike[T_Complex_Float16Or32Or64], *, name: str | None = None
     ) -> MatrixExponential[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixExponential`.
+        """Was the matrix exponential of square matrices, now removed with no op in its
+        place.
 
         Removed in GraphDef version 27.
 
@@ -14130,7 +16223,19 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixInverse[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixInverse`.
+        """Inverts each square matrix, or its adjoint.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`. One that is found singular is an
+                error.
+            adjoint: Whether to invert the conjugate transpose instead.
+
+        Outputs:
+            output: The inverses, in the same shape.
+
+        Example:
+            >>> ops.matrix_inverse([[1.0, 2.0], [3.0, 4.0]]).numpy().tolist()
+            [[-2.0, 1.0], [1.5, -0.5]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixInverse
         """
@@ -14138,7 +16243,8 @@ class Ops(BaseOps):
     def matrix_logarithm(
         self, input: OperandLike[T_Complex], *, name: str | None = None
     ) -> MatrixLogarithm[T_Complex]:
-        """Builds the op `MatrixLogarithm`.
+        """Takes the matrix logarithm of each complex square matrix, undoing the matrix
+        exponential.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixLogarithm
         """
@@ -14150,7 +16256,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixSetDiag[T_Any]:
-        """Builds the op `MatrixSetDiag`.
+        """Copies matrices with their main diagonals replaced; use `MatrixSetDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiag
         """
@@ -14163,7 +16269,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MatrixSetDiagV2[T_Any]:
-        """Builds the op `MatrixSetDiagV2`.
+        """Copies matrices with the diagonals `k` replaced, short ones aligned left; use
+        `MatrixSetDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiagV2
         """
@@ -14179,7 +16286,23 @@ class Ops(BaseOps):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixSetDiagV3[T_Any]:
-        """Builds the op `MatrixSetDiagV3`.
+        """Copies matrices with one diagonal, or a band of diagonals, replaced.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            diagonal: The new values: `[..., length]`, or `[..., diagonals, length]` for
+                a band, highest first.
+            k: The diagonal, or the lowest and highest of a band: 0 is the main one, and
+                positive ones lie above it.
+            align: Which side a band's short diagonals keep to: first those above the
+                main one, then those below.
+
+        Outputs:
+            output: The changed copies, in the shape of `input`.
+
+        Example:
+            >>> ops.matrix_set_diag_v3([[1, 2], [3, 4]], [8, 9], 0).numpy().tolist()
+            [[8, 2], [3, 9]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiagV3
         """
@@ -14192,7 +16315,20 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixSolve[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixSolve`.
+        """Solves the square linear systems `matrix @ output = rhs`.
+
+        Args:
+            matrix: Invertible matrices of shape `[..., n, n]`.
+            rhs: The right-hand sides, of shape `[..., n, k]`.
+            adjoint: Whether to solve with the conjugate transpose of `matrix`.
+
+        Outputs:
+            output: The solutions, of shape `[..., n, k]`.
+
+        Example:
+            >>> out = ops.matrix_solve([[1.0, 1.0], [1.0, -1.0]], [[3.0], [1.0]])
+            >>> out.numpy().tolist()
+            [[2.0], [1.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSolve
         """
@@ -14206,7 +16342,24 @@ class Ops(BaseOps):
         fast: bool = True,
         name: str | None = None,
     ) -> MatrixSolveLs[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixSolveLs`.
+        """Finds least-squares solutions of linear systems, with optional L2 (ridge)
+        regularization.
+
+        Args:
+            matrix: Matrices of shape `[..., m, n]`.
+            rhs: The right-hand sides, of shape `[..., m, k]`.
+            l2_regularizer: The weight of the penalty on the solution's squared norm, a
+                scalar.
+            fast: Whether to solve the normal equations by Cholesky. The slower way
+                copes with low rank, and ignores the penalty.
+
+        Outputs:
+            output: The solutions, of shape `[..., n, k]`.
+
+        Example:
+            >>> out = ops.matrix_solve_ls([[1.0], [1.0]], [[1.0], [3.0]], 0.0)
+            >>> out.numpy().tolist()
+            [[2.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSolveLs
         """
@@ -14214,7 +16367,8 @@ class Ops(BaseOps):
     def matrix_square_root(
         self, input: OperandLike[T_Complex_Float16Or32Or64], *, name: str | None = None
     ) -> MatrixSquareRoot[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixSquareRoot`.
+        """Finds for each square matrix the principal root, whose product with itself is
+        that matrix.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSquareRoot
         """
@@ -14228,7 +16382,22 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixTriangularSolve[T_Float_Complex]:
-        """Builds the op `MatrixTriangularSolve`.
+        """Solves linear systems whose matrices are lower or upper triangular, by
+        substitution.
+
+        Args:
+            matrix: Matrices of shape `[..., n, n]`. The other triangle is never read.
+            rhs: The right-hand sides, of shape `[..., n, k]`. The batch axes broadcast.
+            lower: Whether to read the lower triangle, or else the upper.
+            adjoint: Whether to solve with the conjugate transpose of `matrix`.
+
+        Outputs:
+            output: The solutions, of shape `[..., n, k]`.
+
+        Example:
+            >>> matrix = [[2.0, 0.0], [1.0, 1.0]]
+            >>> ops.matrix_triangular_solve(matrix, [[4.0], [5.0]]).numpy().tolist()
+            [[2.0], [3.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixTriangularSolve
         """
@@ -14241,10 +16410,23 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Max[T_Real_Quantized]:
-        """Builds the op `Max`.
+        """Reduces a tensor to its maximum along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.max([[1, 5], [4, 2]], 1).numpy().tolist()
+            [5, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Max
         """
@@ -14258,7 +16440,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MaxIntraOpParallelismDataset:
-        """Builds the op `MaxIntraOpParallelismDataset`.
+        """Limits how many threads each single op in a dataset's pipeline may use.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -14282,14 +16464,32 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPool[T_Real_QInt8_but_UInt32Or64]:
-        """Builds the op `MaxPool`.
+        """Takes the maximum of each sliding 2-D window of a batch of images (max
+        pooling).
 
         Args:
-            ksize: Its length is at least 4.
-            strides: Its length is at least 4.
+            input: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> x = np.float32([[1, 2, 8, 3], [5, 4, 6, 7]]).reshape(1, 2, 4, 1)
+            >>> out = ops.max_pool(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[5.0], [8.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool
         """
@@ -14304,11 +16504,27 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3D[T_Float_but_Float64]:
-        """Builds the op `MaxPool3D`.
+        """Takes the maximum of each sliding 3-D window of a batch of volumes (max
+        pooling).
 
         Args:
-            ksize: Its length is at least 5.
-            strides: Its length is at least 5.
+            input: Volumes of shape `[batch, depth, height, width, channels]`.
+            ksize: The window's size, as `[1, depth, height, width, 1]`. Its length is
+                at least 5.
+            strides: The window's step, as `[1, deep, down, across, 1]`. Its length is
+                at least 5.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NDHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
+
+        Example:
+            >>> x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2, 1)
+            >>> window = [1, 2, 2, 2, 1]
+            >>> ops.max_pool3d(x, window, window, "VALID").numpy().tolist()
+            [[[[[7.0]]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3D
         """
@@ -14325,7 +16541,8 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGrad[T_Float_but_Float64]:
-        """Builds the op `MaxPool3DGrad`.
+        """Gives the gradient of `MaxPool3D`, by sending each output's gradient to its
+        window's maximum.
 
         Args:
             ksize: Its length is at least 5.
@@ -14350,7 +16567,8 @@ class Ops(BaseOps):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGradGrad[T_Real]:
-        """Builds the op `MaxPool3DGradGrad`.
+        """Gives the second-order gradient of `MaxPool3D`, by reading `grad` at each
+        window's maximum.
 
         Args:
             ksize: Its length is at least 5.
@@ -14372,7 +16590,8 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGrad[T_Real]:
-        """Builds the op `MaxPoolGrad`.
+        """Gives the gradient of `MaxPool`, by sending each output's gradient to its
+        window's maximum.
 
         Args:
             ksize: Its length is at least 4.
@@ -14396,7 +16615,8 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGrad[T_Real]:
-        """Builds the op `MaxPoolGradGrad`.
+        """Gives the second-order gradient of `MaxPool`, by reading `grad` at each
+        window's maximum.
 
         Args:
             ksize: Its length is at least 4.
@@ -14417,7 +16637,8 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGradV2[T_Real]:
-        """Builds the op `MaxPoolGradGradV2`.
+        """Gives the second-order gradient of `MaxPoolV2`, with the window and strides
+        as inputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradGradV2
         """
@@ -14434,7 +16655,8 @@ class Ops(BaseOps):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradGradWithArgmax[T_Real]:
-        """Builds the op `MaxPoolGradGradWithArgmax`.
+        """Gives the second-order gradient of `MaxPoolWithArgmax` from its indices; runs
+        only on a GPU.
 
         Args:
             ksize: Its length is at least 4.
@@ -14455,7 +16677,7 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradV2[T_Real]:
-        """Builds the op `MaxPoolGradV2`.
+        """Gives the gradient of `MaxPoolV2`, with the window and strides as inputs.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -14475,7 +16697,8 @@ class Ops(BaseOps):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradWithArgmax[T_Real]:
-        """Builds the op `MaxPoolGradWithArgmax`.
+        """Gives the gradient of `MaxPoolWithArgmax`, by sending each gradient to its
+        saved index.
 
         Args:
             ksize: Its length is at least 4.
@@ -14494,10 +16717,28 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolV2[T_Real_QInt8_but_UInt32Or64]:
-        """Builds the op `MaxPoolV2`.
+        """Applies 2-D max pooling with the window and strides as inputs, so they can
+        vary at run time.
+
+        Args:
+            input: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> x = np.float32([[1, 2], [5, 4]]).reshape(1, 2, 2, 1)
+            >>> out = ops.max_pool_v2(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[5.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolV2
         """
@@ -14513,15 +16754,32 @@ class Ops(BaseOps):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolWithArgmax[T_Real, Targmax_Int32Or64_default_Int64]:
-        """Builds the op `MaxPoolWithArgmax`.
+        """Applies 2-D max pooling, and also gives the flat index of each maximum.
 
         Args:
-            ksize: Its length is at least 4.
-            strides: Its length is at least 4.
+            input: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            Targmax: The dtype of the indices.
+            include_batch_in_index: Whether indices count from the start of the batch,
+                or else of each image.
 
         Outputs:
-            output: A tensor of dtype `T`.
-            argmax: A tensor of dtype `Targmax`.
+            output: Of shape `[batch, out_height, out_width, channels]`. A tensor of
+                dtype `T`.
+            argmax: Where each maximum is in the flattened input, in the shape of
+                `output`. A tensor of dtype `Targmax`.
+
+        Example:
+            >>> x = np.float32([[1, 2], [5, 4]]).reshape(1, 2, 2, 1)
+            >>> window = [1, 2, 2, 1]
+            >>> top, at = ops.max_pool_with_argmax(x, window, window, "VALID")
+            >>> top.numpy().item(), at.numpy().item()
+            (5.0, 2)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolWithArgmax
         """
@@ -14529,7 +16787,18 @@ class Ops(BaseOps):
     def maximum(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Maximum[T_Real]:
-        """Builds the op `Maximum`.
+        """Takes the larger of `x` and `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.maximum([1, 5], 3).numpy().tolist()
+            [3, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Maximum
         """
@@ -14542,10 +16811,25 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Mean[T_Number_Quantized]:
-        """Builds the op `Mean`.
+        """Reduces a tensor to its mean (average) along the given axes.
+
+        The mean of integers is an integer, rounded toward zero.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.mean([[1.0, 2.0], [3.0, 5.0]], 1).numpy().tolist()
+            [1.5, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mean
         """
@@ -14553,14 +16837,25 @@ class Ops(BaseOps):
     def merge(
         self, inputs: Sequence[Operand[T_Any] | TensorLike], *, name: str | None = None
     ) -> Merge[T_Any]:
-        """Builds the op `Merge`.
+        """Passes on whichever input arrives first, with its index, to join branches
+        after a `Switch`.
 
         Args:
-            inputs: A list of `N` tensors of dtype `T`, at least 1.
+            inputs: Tensors of which one is alive, mostly from the two sides of a
+                `Switch`. A list of `N` tensors of dtype `T`, at least 1.
 
         Outputs:
-            output: A tensor of dtype `T`.
-            value_index: A tensor of int32.
+            output: The input that is alive. A tensor of dtype `T`.
+            value_index: Its place in `inputs`, as a scalar. A tensor of int32.
+
+        Example:
+            >>> from opsmith.ops import Ops
+            >>> graph = Graph()
+            >>> ops = Ops(graph)
+            >>> if_false, if_true = ops.switch(7, False)
+            >>> with Session(graph) as session:
+            ...     print(session.run(ops.merge([-if_false, if_true]).output))
+            -7
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Merge
         """
@@ -14574,7 +16869,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> MergeDedupData:
-        """Builds the op `MergeDedupData`.
+        """Merges integer and float tensors into a TPU embedding's deduplication data.
 
         Outputs:
             output: A tensor of variant.
@@ -14583,7 +16878,7 @@ class Ops(BaseOps):
     def merge_summary(
         self, inputs: Sequence[Operand[String] | TensorLike], *, name: str | None = None
     ) -> MergeSummary:
-        """Builds the op `MergeSummary`.
+        """Joins serialized Summary messages into one, and fails if a tag repeats.
 
         Args:
             inputs: A list of `N` tensors of string, at least 1.
@@ -14603,7 +16898,7 @@ class Ops(BaseOps):
         allow_missing_files: bool = False,
         name: str | None = None,
     ) -> MergeV2Checkpoints:
-        """Builds the stateful op `MergeV2Checkpoints`.
+        """Merges the shards that several `SaveV2` ops wrote into one checkpoint.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeV2Checkpoints
         """
@@ -14619,7 +16914,8 @@ class Ops(BaseOps):
         dct_coefficient_count: int = 13,
         name: str | None = None,
     ) -> Mfcc:
-        """Builds the op `Mfcc`.
+        """Computes mel-frequency cepstral coefficients (MFCC), a speech feature, from a
+        spectrogram.
 
         Outputs:
             output: A tensor of float32.
@@ -14635,10 +16931,23 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Min[T_Real_Quantized]:
-        """Builds the op `Min`.
+        """Reduces a tensor to its minimum along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.min([[1, 5], [4, 2]], 1).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Min
         """
@@ -14646,7 +16955,18 @@ class Ops(BaseOps):
     def minimum(
         self, x: OperandLike[T_Real], y: OperandLike[T_Real], *, name: str | None = None
     ) -> Minimum[T_Real]:
-        """Builds the op `Minimum`.
+        """Takes the smaller of `x` and `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.minimum([1, 5], 3).numpy().tolist()
+            [1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Minimum
         """
@@ -14659,10 +16979,25 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MirrorPad[T_Any]:
-        """Builds the op `MirrorPad`.
+        """Pads a tensor with reflections of its own edges.
+
+        Args:
+            input: A tensor of any shape.
+            paddings: Of shape `[rank, 2]`: how much to add before and after each axis.
+            mode: SYMMETRIC repeats the edge element and REFLECT does not. Only one
+                reflection fits on each side.
+
+        Outputs:
+            output: The padded tensor, of the same rank.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.mirror_pad([1, 2, 3], [[2, 0]], "REFLECT").numpy().tolist()
+            [3, 2, 1, 2, 3]
+            >>> ops.mirror_pad([1, 2, 3], [[2, 0]], "SYMMETRIC").numpy().tolist()
+            [2, 1, 1, 2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MirrorPad
         """
@@ -14675,7 +17010,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MirrorPadGrad[T_Any]:
-        """Builds the op `MirrorPadGrad`.
+        """Gives the gradient of `MirrorPad`, by adding the padded borders back onto
+        what they mirror.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
@@ -14691,7 +17027,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MlirPassthroughOp:
-        """Builds the op `MlirPassthroughOp`.
+        """Embeds an MLIR module in a graph for a compiler to inline; has no kernel.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -14707,7 +17043,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Mod[T_Float_Int32Or64]:
-        """Builds the op `Mod`.
+        """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's
+        `fmod`.
+
+        `FloorMod` is the one that matches Python's `%`.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.mod([7, -7], 3).numpy().tolist()
+            [1, -1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mod
         """
@@ -14723,7 +17073,7 @@ class Ops(BaseOps):
         ram_budget: int = 0,
         name: str | None = None,
     ) -> ModelDataset:
-        """Builds the op `ModelDataset`.
+        """Passes a dataset on while autotuning its parallelism and buffer sizes.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -14743,7 +17093,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Mul[T_Number]:
-        """Builds the op `Mul`.
+        """Multiplies `x` by `y` element by element, with broadcasting.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.mul([[1], [2]], [10, 20]).numpy().tolist()
+            [[10, 20], [20, 40]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mul
         """
@@ -14755,7 +17116,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MulNoNan[T_Float_Complex]:
-        """Builds the op `MulNoNan`.
+        """Multiplies `x` by `y`, giving 0 wherever `y` is 0, even against an infinity
+        or NaN.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.mul_no_nan([2.0, np.inf], [3.0, 0.0]).numpy().tolist()
+            [6.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MulNoNan
         """
@@ -14770,7 +17143,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MultiDeviceIterator:
-        """Builds the stateful op `MultiDeviceIterator`.
+        """Creates a named iterator that deals a dataset's elements out to several
+        devices.
 
         Args:
             devices: Its length is at least 1.
@@ -14791,7 +17165,7 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> MultiDeviceIteratorFromStringHandle:
-        """Builds the stateful op `MultiDeviceIteratorFromStringHandle`.
+        """Finds the multi-device iterator that a string names.
 
         Outputs:
             multi_device_iterator: A tensor of resource.
@@ -14809,7 +17183,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorGetNextFromShard:
-        """Builds the stateful op `MultiDeviceIteratorGetNextFromShard`.
+        """Takes the next element that a multi-device iterator has for one device.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -14830,7 +17204,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorInit:
-        """Builds the stateful op `MultiDeviceIteratorInit`.
+        """Starts a multi-device iterator on a dataset, and gives the id of this start.
 
         Outputs:
             incarnation_id: A tensor of int64.
@@ -14841,7 +17215,7 @@ class Ops(BaseOps):
     def multi_device_iterator_to_string_handle(
         self, multi_device_iterator: Operand[Resource], *, name: str | None = None
     ) -> MultiDeviceIteratorToStringHandle:
-        """Builds the stateful op `MultiDeviceIteratorToStringHandle`.
+        """Gives a string that names a multi-device iterator.
 
         Outputs:
             string_handle: A tensor of string.
@@ -14859,7 +17233,23 @@ class Ops(BaseOps):
         output_dtype: type[Output_dtype_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> Multinomial[Output_dtype_Int32Or64_default_Int64]:
-        """Builds the stateful op `Multinomial`.
+        """Draws random class indices from the categorical distribution in each row of
+        `logits`.
+
+        Args:
+            logits: Shape [batch, classes]: log probabilities, which need not be
+                normalized.
+            num_samples: How many draws to make for each row, as a scalar.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+            output_dtype: The dtype of the indices.
+
+        Outputs:
+            output: Shape [batch, num_samples], drawn with replacement.
+
+        Example:
+            >>> ops.multinomial([[-np.inf, 0.0, -np.inf]], 4).numpy().tolist()
+            [[1, 1, 1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Multinomial
         """
@@ -14877,7 +17267,8 @@ class Ops(BaseOps):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTable:
-        """Builds the stateful op `MutableDenseHashTable`.
+        """Creates a changeable lookup table that keeps its entries in tensors, by open
+        addressing, with a reference handle; use `MutableDenseHashTableV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -14899,7 +17290,8 @@ class Ops(BaseOps):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTableV2:
-        """Builds the stateful op `MutableDenseHashTableV2`.
+        """Creates a changeable lookup table that keeps its entries in tensors, by open
+        addressing.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -14917,7 +17309,8 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTable:
-        """Builds the stateful op `MutableHashTable`.
+        """Creates a changeable lookup table whose values are scalars, with a reference
+        handle; use `MutableHashTableV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -14936,7 +17329,8 @@ class Ops(BaseOps):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensors:
-        """Builds the stateful op `MutableHashTableOfTensors`.
+        """Creates a changeable lookup table whose values are vectors, with a reference
+        handle; use `MutableHashTableOfTensorsV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -14955,7 +17349,7 @@ class Ops(BaseOps):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensorsV2:
-        """Builds the stateful op `MutableHashTableOfTensorsV2`.
+        """Creates a changeable lookup table whose values are vectors.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -14973,10 +17367,24 @@ class Ops(BaseOps):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTableV2:
-        """Builds the stateful op `MutableHashTableV2`.
+        """Creates a changeable lookup table whose values are scalars.
+
+        Args:
+            key_dtype: The dtype of the keys.
+            value_dtype: The dtype of the values.
+            container: The group of resources that it belongs to; empty means the
+                default.
+            shared_name: Ops that give the same name share one resource.
+            use_node_name_sharing: Whether the op's name serves for an empty
+                `shared_name`.
 
         Outputs:
-            table_handle: A tensor of resource.
+            table_handle: The table's handle, a scalar. A tensor of resource.
+
+        Example:
+            >>> table = ops.mutable_hash_table_v2(String, Int32)
+            >>> ops.lookup_table_size_v2(table).numpy().item()
+            0
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MutableHashTableV2
         """
@@ -14984,7 +17392,8 @@ class Ops(BaseOps):
     def mutex_lock(
         self, mutex: Operand[Resource], *, name: str | None = None
     ) -> MutexLock:
-        """Builds the stateful op `MutexLock`.
+        """Waits for a mutex, and gives a lock that holds it for as long as that tensor
+        lives.
 
         Outputs:
             mutex_lock: A tensor of variant.
@@ -14999,7 +17408,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MutexV2:
-        """Builds the stateful op `MutexV2`.
+        """Creates a mutex, with which `MutexLock` guards a critical section.
 
         Outputs:
             resource: A tensor of resource.
@@ -15016,7 +17425,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NcclAllReduce[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `NcclAllReduce`.
+        """Reduces tensors across GPUs with NCCL, giving each GPU the result; GPU only.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclAllReduce
         """
@@ -15028,7 +17437,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NcclBroadcast[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `NcclBroadcast`.
+        """Copies a tensor with NCCL to every GPU that uses the output; GPU only.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclBroadcast
         """
@@ -15040,7 +17449,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NcclReduce[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `NcclReduce`.
+        """Reduces tensors from several GPUs onto one with NCCL; GPU only.
 
         Args:
             input: A list of `num_devices` tensors of dtype `T`, at least 1.
@@ -15051,7 +17460,8 @@ class Ops(BaseOps):
     def ndtri(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ndtri[T_Float]:
-        """Builds the op `Ndtri`.
+        """Gives the standard normal quantile (probit, or inverse CDF) of each
+        probability.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Ndtri
         """
@@ -15064,7 +17474,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NearestNeighbors:
-        """Builds the op `NearestNeighbors`.
+        """Finds each point's `k` closest centers and its squared Euclidean distances to
+        them.
 
         Outputs:
             nearest_center_indices: A tensor of int64.
@@ -15076,7 +17487,17 @@ class Ops(BaseOps):
     def neg(
         self, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Neg[T_Float_Signed_Complex]:
-        """Builds the op `Neg`.
+        """Negates each element, giving `-x`.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.neg([1, -2]).numpy().tolist()
+            [-1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Neg
         """
@@ -15094,7 +17515,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NegTrain:
-        """Builds the stateful op `NegTrain`.
+        """Trains word2vec embeddings in reference variables by negative sampling, and
+        is removed.
 
         Removed in GraphDef version 19.
 
@@ -15110,7 +17532,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NextAfter[T_Float32Or64]:
-        """Builds the op `NextAfter`.
+        """Steps each element of `x1` to the adjacent floating-point number toward `x2`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -15121,13 +17543,13 @@ class Ops(BaseOps):
     def next_iteration(
         self, data: OperandLike[T_Any], *, name: str | None = None
     ) -> NextIteration[T_Any]:
-        """Builds the op `NextIteration`.
+        """Carries a tensor to the next turn of a dataflow (TensorFlow 1) while loop.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NextIteration
         """
 
     def no_op(self, *, name: str | None = None) -> NoOp:
-        """Builds the op `NoOp`.
+        """Computes nothing, and serves to group other ops as its control inputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NoOp
         """
@@ -15139,7 +17561,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> NonDeterministicInts[Dtype_Any_default_Int64]:
-        """Builds the stateful op `NonDeterministicInts`.
+        """Draws random integers from the operating system, which no seed can reproduce.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -15156,7 +17578,8 @@ class Ops(BaseOps):
         iou_threshold: float = 0.5,
         name: str | None = None,
     ) -> NonMaxSuppression:
-        """Builds the op `NonMaxSuppression`.
+        """Drops boxes that overlap better ones, with `iou_threshold` as an attr; use
+        `NonMaxSuppressionV3`.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -15173,7 +17596,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV2:
-        """Builds the op `NonMaxSuppressionV2`.
+        """Drops boxes that overlap better ones, with no threshold on scores; use
+        `NonMaxSuppressionV3`.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -15195,14 +17619,29 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV3:
-        """Builds the op `NonMaxSuppressionV3`.
+        """Picks the best-scoring boxes, dropping those that overlap a picked one too
+        much (NMS).
+
+        Args:
+            boxes: Shape [boxes, 4]: y and x of one corner, then of the opposite one.
+            scores: One score for each box.
+            max_output_size: The most boxes to pick, as a scalar.
+            iou_threshold: A box is dropped if its intersection over union with a picked
+                one is above this scalar.
+            score_threshold: Only boxes that score above this scalar are picked.
 
         Outputs:
-            selected_indices: A tensor of int32.
+            selected_indices: The picked rows of `boxes`, best first. A tensor of int32.
 
         Dtypes:
             T: Literals are float32 if they fit.
             T_threshold: Literals are float32 if they fit.
+
+        Example:
+            >>> boxes = [[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]
+            >>> scores = [0.8, 0.9, 0.5]
+            >>> ops.non_max_suppression_v3(boxes, scores, 3, 0.5, 0.0).numpy()
+            array([1, 2], dtype=int32)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV3
         """
@@ -15218,7 +17657,8 @@ class Ops(BaseOps):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV4:
-        """Builds the op `NonMaxSuppressionV4`.
+        """Picks the best boxes that overlap little (NMS), and can pad the indices to a
+        fixed length.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -15243,7 +17683,8 @@ class Ops(BaseOps):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV5[T_Float16Or32]:
-        """Builds the op `NonMaxSuppressionV5`.
+        """Picks the best boxes with their scores, and can lower the scores of
+        overlapping ones (soft NMS).
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -15266,7 +17707,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionWithOverlaps:
-        """Builds the op `NonMaxSuppressionWithOverlaps`.
+        """Picks the best boxes that overlap little (NMS), given a matrix of their
+        overlaps.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -15282,7 +17724,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> NonSerializableDataset:
-        """Builds the op `NonSerializableDataset`.
+        """Passes a dataset on but refuses to be serialized, for testing pipelines.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15303,10 +17745,20 @@ class Ops(BaseOps):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> NotEqual:
-        """Builds the op `NotEqual`.
+        """Tests whether `x` differs from `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+            incompatible_shape_error: Whether shapes that do not broadcast are an error,
+                instead of a scalar true.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.not_equal([1, 2, 3], 2).numpy().tolist()
+            [True, False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NotEqual
         """
@@ -15319,7 +17771,8 @@ class Ops(BaseOps):
         reverse: bool = False,
         name: str | None = None,
     ) -> NthElement[T_Real]:
-        """Builds the op `NthElement`.
+        """Finds the value at position `n` if the last axis were sorted, ascending
+        unless `reverse` is set.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NthElement
         """
@@ -15334,10 +17787,25 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> OneHot[T_Any]:
-        """Builds the op `OneHot`.
+        """Encodes each index as a one-hot vector of length `depth`.
+
+        Args:
+            indices: The hot positions, of any shape. One out of range gives only
+                `off_value`.
+            depth: The number of classes, a scalar.
+            on_value: The scalar to put at each index.
+            off_value: The scalar to put everywhere else.
+            axis: Where the new axis goes. With -1 it goes last.
+
+        Outputs:
+            output: Shaped as `indices`, with a new axis of length `depth`.
 
         Dtypes:
             TI: Literals are int64 if they fit.
+
+        Example:
+            >>> ops.one_hot([2, 0, -1], 3, 1, 0).numpy().tolist()
+            [[0, 0, 1], [1, 0, 0], [0, 0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OneHot
         """
@@ -15352,7 +17820,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OneShotIterator:
-        """Builds the stateful op `OneShotIterator`.
+        """Creates an iterator that starts itself on the dataset from `dataset_factory`
+        and cannot restart.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15368,7 +17837,17 @@ class Ops(BaseOps):
     def ones_like(
         self, x: OperandLike[T_Number_Bool], *, name: str | None = None
     ) -> OnesLike[T_Number_Bool]:
-        """Builds the op `OnesLike`.
+        """Makes a tensor of ones in the shape and dtype of `x`.
+
+        Args:
+            x: The tensor to match. Its values do not matter.
+
+        Outputs:
+            y: The ones.
+
+        Example:
+            >>> ops.ones_like([[5, 6]]).numpy().tolist()
+            [[1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OnesLike
         """
@@ -15383,7 +17862,8 @@ class Ops(BaseOps):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDataset:
-        """Builds the op `OptimizeDataset`.
+        """Rewrites a dataset's pipeline with one list of named optimizations; use
+        `OptimizeDatasetV2`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15408,7 +17888,8 @@ class Ops(BaseOps):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDatasetV2:
-        """Builds the op `OptimizeDatasetV2`.
+        """Rewrites a dataset's pipeline, given lists of enabled, disabled and default
+        optimizations.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15427,7 +17908,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OptionalFromValue:
-        """Builds the op `OptionalFromValue`.
+        """Wraps a tuple of tensors as an optional that has a value.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
@@ -15446,7 +17927,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OptionalGetValue:
-        """Builds the op `OptionalGetValue`.
+        """Unwraps the tensors in an optional, and fails if it is empty.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15462,7 +17943,7 @@ class Ops(BaseOps):
     def optional_has_value(
         self, optional: Operand[Variant], *, name: str | None = None
     ) -> OptionalHasValue:
-        """Builds the op `OptionalHasValue`.
+        """Tells whether an optional holds tensors or is empty.
 
         Outputs:
             has_value: A tensor of bool.
@@ -15471,7 +17952,7 @@ class Ops(BaseOps):
         """
 
     def optional_none(self, *, name: str | None = None) -> OptionalNone:
-        """Builds the op `OptionalNone`.
+        """Gives an empty optional, which holds no tensors.
 
         Outputs:
             optional: A tensor of variant.
@@ -15489,7 +17970,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> OptionsDataset:
-        """Builds the op `OptionsDataset`.
+        """Attaches serialized options to a dataset, leaving its elements as they are.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15512,7 +17993,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapClear:
-        """Builds the stateful op `OrderedMapClear`.
+        """Empties an ordered staging map.
 
         Args:
             capacity: At least 0.
@@ -15531,7 +18012,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapIncompleteSize:
-        """Builds the stateful op `OrderedMapIncompleteSize`.
+        """Counts the tuples in an ordered staging map that still lack a part.
 
         Args:
             capacity: At least 0.
@@ -15555,7 +18036,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapPeek:
-        """Builds the stateful op `OrderedMapPeek`.
+        """Waits for a key in an ordered staging map, and reads its tensors without
+        removing them.
 
         Args:
             dtypes: Its length is at least 1.
@@ -15578,7 +18060,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapSize:
-        """Builds the stateful op `OrderedMapSize`.
+        """Counts the complete tuples in an ordered staging map.
 
         Args:
             capacity: At least 0.
@@ -15603,7 +18085,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapStage:
-        """Builds the stateful op `OrderedMapStage`.
+        """Puts tensors under an int64 key in a staging map that is sorted by key.
 
         Args:
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
@@ -15625,7 +18107,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstage:
-        """Builds the stateful op `OrderedMapUnstage`.
+        """Waits for a key in an ordered staging map, and takes its tensors out.
 
         Args:
             dtypes: Its length is at least 1.
@@ -15649,7 +18131,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstageNoKey:
-        """Builds the stateful op `OrderedMapUnstageNoKey`.
+        """Takes the lowest key and its tensors out of an ordered staging map, waiting
+        if it is empty.
 
         Args:
             dtypes: Its length is at least 1.
@@ -15671,7 +18154,7 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeue[Dtype_Any]:
-        """Builds the stateful op `OutfeedDequeue`.
+        """Waits on the host for one tensor that a TPU program sends out.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedDequeue
         """
@@ -15684,7 +18167,7 @@ class Ops(BaseOps):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeueTuple:
-        """Builds the stateful op `OutfeedDequeueTuple`.
+        """Waits on the host for a tuple of tensors that a TPU program sends out.
 
         Args:
             dtypes: Its length is at least 1.
@@ -15703,7 +18186,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueTupleV2:
-        """Builds the stateful op `OutfeedDequeueTupleV2`.
+        """Waits on the host for a tuple of tensors from the TPU core that a tensor
+        picks.
 
         Args:
             dtypes: Its length is at least 1.
@@ -15722,7 +18206,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueV2[Dtype_Any]:
-        """Builds the stateful op `OutfeedDequeueV2`.
+        """Waits on the host for one tensor from the TPU core that a tensor picks.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedDequeueV2
         """
@@ -15730,7 +18214,7 @@ class Ops(BaseOps):
     def outfeed_enqueue(
         self, input: OperandLike[Dtype_Any], *, name: str | None = None
     ) -> OutfeedEnqueue:
-        """Builds the stateful op `OutfeedEnqueue`.
+        """Sends one tensor from a running TPU program out to the host.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedEnqueue
         """
@@ -15738,7 +18222,7 @@ class Ops(BaseOps):
     def outfeed_enqueue_tuple(
         self, inputs: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> OutfeedEnqueueTuple:
-        """Builds the stateful op `OutfeedEnqueueTuple`.
+        """Sends a tuple of tensors from a running TPU program out to the host.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -15753,10 +18237,21 @@ class Ops(BaseOps):
         axis: int = 0,
         name: str | None = None,
     ) -> Pack[T_Any]:
-        """Builds the op `Pack`.
+        """Stacks tensors of one shape along a new axis.
 
         Args:
-            values: A list of `N` tensors of dtype `T`, at least 1.
+            values: The tensors to stack. A list of `N` tensors of dtype `T`, at least
+                1.
+            axis: Where the new axis goes. A negative one counts from the end.
+
+        Outputs:
+            output: It has one more axis, whose length is the number of tensors.
+
+        Example:
+            >>> ops.pack([[1, 2], [3, 4]]).numpy().tolist()
+            [[1, 2], [3, 4]]
+            >>> ops.pack([[1, 2], [3, 4]], axis=1).numpy().tolist()
+            [[1, 3], [2, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pack
         """
@@ -15768,10 +18263,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Pad[T_Any]:
-        """Builds the op `Pad`.
+        """Surrounds a tensor with zeros, by a given amount before and after each axis.
+
+        Args:
+            input: A tensor of any shape.
+            paddings: Of shape `[rank, 2]`: how much to add before and after each axis.
+
+        Outputs:
+            output: The padded tensor, of the same rank.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.pad([[1, 2]], [[0, 1], [1, 0]]).numpy().tolist()
+            [[0, 1, 2], [0, 0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pad
         """
@@ -15784,10 +18290,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PadV2[T_Any]:
-        """Builds the op `PadV2`.
+        """Surrounds a tensor with a constant of your choice, by a given padding on each
+        side.
+
+        Args:
+            input: A tensor of any shape.
+            paddings: Of shape `[rank, 2]`: how much to add before and after each axis.
+            constant_values: The scalar to pad with.
+
+        Outputs:
+            output: The padded tensor, of the same rank.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.pad_v2([1, 2], [[1, 2]], 9).numpy().tolist()
+            [9, 1, 2, 9, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PadV2
         """
@@ -15803,7 +18322,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDataset:
-        """Builds the op `PaddedBatchDataset`.
+        """Pads a dataset's elements to one shape and batches them, keeping a short last
+        batch; use `PaddedBatchDatasetV2`.
 
         Args:
             padded_shapes: A list of `N` tensors of int64, at least 1.
@@ -15830,7 +18350,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDatasetV2:
-        """Builds the op `PaddedBatchDatasetV2`.
+        """Pads a dataset's elements to one shape and batches them, and can drop a short
+        last batch.
 
         Args:
             padded_shapes: A list of `N` tensors of int64, at least 1.
@@ -15854,7 +18375,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueue:
-        """Builds the stateful op `PaddingFIFOQueue`.
+        """Creates a first-in, first-out queue that pads tensors of unequal size when it
+        batches them, with a reference handle; use `PaddingFIFOQueueV2`.
 
         Args:
             component_types: Its length is at least 1.
@@ -15875,7 +18397,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueueV2:
-        """Builds the stateful op `PaddingFIFOQueueV2`.
+        """Creates a first-in, first-out queue that pads tensors of unequal size when it
+        batches them.
 
         Args:
             component_types: Its length is at least 1.
@@ -15900,7 +18423,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelBatchDataset:
-        """Builds the op `ParallelBatchDataset`.
+        """Stacks a dataset's elements into batches, building several batches at once.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -15920,7 +18443,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParallelConcat[T_Any]:
-        """Builds the op `ParallelConcat`.
+        """Joins one-row tensors along the first axis, copying each as it becomes ready;
+        runs only in a graph.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
@@ -15935,7 +18459,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParallelDynamicStitch[T_Any]:
-        """Builds the op `ParallelDynamicStitch`.
+        """Merges slices of several tensors into one at given indices, in no fixed order
+        where they repeat.
 
         Args:
             indices: A list of `N` tensors of int32, at least 1.
@@ -15957,7 +18482,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelFilterDataset:
-        """Builds the op `ParallelFilterDataset`.
+        """Keeps the elements of a dataset that pass `predicate`, testing several at
+        once.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -15987,7 +18513,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDataset:
-        """Builds the op `ParallelInterleaveDataset`.
+        """Interleaves the datasets that `f` makes, a thread for each, with a `sloppy`
+        input; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -16016,7 +18543,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV2:
-        """Builds the op `ParallelInterleaveDatasetV2`.
+        """Interleaves the datasets that `f` makes, in parallel, with a `sloppy` flag;
+        use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -16045,7 +18573,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV3:
-        """Builds the op `ParallelInterleaveDatasetV3`.
+        """Interleaves the datasets that `f` makes, in parallel, with no say over
+        buffers; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -16076,7 +18605,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV4:
-        """Builds the op `ParallelInterleaveDatasetV4`.
+        """Maps elements to datasets with `f` and interleaves them, reading several at
+        once into buffers.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -16105,7 +18635,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDataset:
-        """Builds the op `ParallelMapDataset`.
+        """Transforms several elements of a dataset at once with `f`, with a `sloppy`
+        flag; use `ParallelMapDatasetV2`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -16135,7 +18666,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDatasetV2:
-        """Builds the op `ParallelMapDatasetV2`.
+        """Transforms a dataset's elements with `f`, running up to `num_parallel_calls`
+        at once.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -16161,7 +18693,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> ParameterizedTruncatedNormal[Dtype_Float]:
-        """Builds the stateful op `ParameterizedTruncatedNormal`.
+        """Draws random normal values within bounds, with a mean, deviation and bounds
+        for each batch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParameterizedTruncatedNormal
         """
@@ -16180,7 +18713,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseExample:
-        """Builds the op `ParseExample`.
+        """Parses a batch of Example protos into dense and sparse features, but not
+        ragged; use `ParseExampleV2`.
 
         Args:
             sparse_keys: A list of `Nsparse` tensors of string.
@@ -16216,7 +18750,8 @@ class Ops(BaseOps):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDataset:
-        """Builds the op `ParseExampleDataset`.
+        """Parses a dataset of batches of Example protos, with a `sloppy` flag; use
+        `ParseExampleDatasetV2`.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -16250,7 +18785,8 @@ class Ops(BaseOps):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDatasetV2:
-        """Builds the op `ParseExampleDatasetV2`.
+        """Parses a dataset of batches of Example protos into dense, sparse and ragged
+        features.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -16282,19 +18818,47 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseExampleV2:
-        """Builds the op `ParseExampleV2`.
+        """Parses one serialized Example proto, or a batch, into dense, sparse and
+        ragged features.
 
         Args:
-            dense_defaults: A list of tensors of dtypes `Tdense`.
-            num_sparse: At least 0.
+            serialized: One binary Example, or a vector of them.
+            names: A name for each Example, for error messages; it may be empty.
+            sparse_keys: A vector of the features to give as sparse tensors.
+            dense_keys: A vector of the features to give as dense tensors.
+            ragged_keys: A vector of the features to give as ragged tensors.
+            dense_defaults: For each dense key, its value when missing, which sets its
+                dtype; an empty tensor makes it required. A list of tensors of dtypes
+                `Tdense`.
+            num_sparse: The number of sparse keys. At least 0.
+            sparse_types: The dtype for each sparse key.
+            ragged_value_types: The dtype for each ragged key.
+            ragged_split_types: The dtype of each ragged key's row splits.
+            dense_shapes: Each dense feature's shape in one Example; a first size of -1
+                pads to the longest.
 
         Outputs:
-            sparse_indices: A list of `num_sparse` tensors of int64.
-            sparse_values: A list of tensors of dtypes `sparse_types`.
-            sparse_shapes: A list of `num_sparse` tensors of int64.
-            dense_values: A list of tensors of dtypes `Tdense`.
-            ragged_values: A list of tensors of dtypes `ragged_value_types`.
-            ragged_row_splits: A list of tensors of dtypes `ragged_split_types`.
+            sparse_indices: The indices for each sparse key. A list of `num_sparse`
+                tensors of int64.
+            sparse_values: The values for each sparse key. A list of tensors of dtypes
+                `sparse_types`.
+            sparse_shapes: The dense shape for each sparse key. A list of `num_sparse`
+                tensors of int64.
+            dense_values: A tensor for each dense key, with the batch axis first. A list
+                of tensors of dtypes `Tdense`.
+            ragged_values: The values for each ragged key. A list of tensors of dtypes
+                `ragged_value_types`.
+            ragged_row_splits: The row splits for each ragged key. A list of tensors of
+                dtypes `ragged_split_types`.
+
+        Example:
+            >>> text = '{"features":{"feature":{"x":{"floatList":{"value":[2]}}}}}'
+            >>> batch = ops.decode_json_example([text, "{}"])
+            >>> parsed = ops.parse_example_v2(
+            ...     batch, [], [], ["x"], [], [-1.0], 0, [], [], [], [()]
+            ... )
+            >>> parsed.dense_values[0].numpy().tolist()
+            [2.0, -1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseExampleV2
         """
@@ -16323,7 +18887,8 @@ class Ops(BaseOps):
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExample:
-        """Builds the op `ParseSequenceExample`.
+        """Parses a batch of SequenceExample protos, with the keys as attrs; use
+        `ParseSequenceExampleV2`.
 
         Args:
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
@@ -16380,7 +18945,8 @@ class Ops(BaseOps):
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExampleV2:
-        """Builds the op `ParseSequenceExampleV2`.
+        """Parses SequenceExample protos into context features and feature lists, dense,
+        sparse or ragged.
 
         Args:
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
@@ -16431,7 +18997,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseSingleExample:
-        """Builds the op `ParseSingleExample`.
+        """Parses one Example proto into dense and sparse features, with the keys as
+        attrs; use `ParseExampleV2`.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -16466,7 +19033,8 @@ class Ops(BaseOps):
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSingleSequenceExample:
-        """Builds the op `ParseSingleSequenceExample`.
+        """Parses one SequenceExample proto into dense and sparse features; use
+        `ParseSequenceExampleV2`.
 
         Args:
             context_sparse_keys: A list of `Ncontext_sparse` tensors of string.
@@ -16500,7 +19068,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ParseTensor[Out_type_Any]:
-        """Builds the op `ParseTensor`.
+        """Reads a tensor back from the bytes that `SerializeTensor` gives.
+
+        Args:
+            serialized: A binary TensorProto, as a scalar.
+            out_type: The dtype that the tensor was saved with.
+
+        Outputs:
+            output: The tensor, in its saved shape.
+
+        Example:
+            >>> saved = ops.serialize_tensor([[1, 2]])
+            >>> ops.parse_tensor(saved, Int32).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseTensor
         """
@@ -16516,13 +19096,25 @@ class Ops(BaseOps):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> PartitionedCall:
-        """Builds the op `PartitionedCall`.
+        """Calls a function that has no side effects, whose ops may be spread over
+        several devices.
 
         Args:
-            args: A list of tensors of dtypes `Tin`.
+            args: The function's arguments. A list of tensors of dtypes `Tin`.
+            Tout: The dtypes of its results.
+            f: The function to call.
+            config: An outdated form of `config_proto`; leave it empty.
+            config_proto: A serialized ConfigProto for optimizing the body; it may be
+                empty.
+            executor_type: The executor that runs the body; empty means the default.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The function's results. A list of tensors of dtypes `Tout`.
+
+        Example:
+            >>> (y,) = ops.partitioned_call([3], [Int32], lambda ops, x: x * 2)
+            >>> y.numpy().item()
+            6
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PartitionedCall
         """
@@ -16534,10 +19126,23 @@ class Ops(BaseOps):
         shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> Placeholder[Dtype_Any]:
-        """Builds the op `Placeholder`.
+        """Stands for an input of a graph, whose value must be fed at each run.
 
         Args:
-            shape: None is an unknown rank.
+            dtype: The dtype of what will be fed.
+            shape: The shape of what will be fed, with `None` for any length. By default
+                any rank will do. None is an unknown rank.
+
+        Outputs:
+            output: The fed value.
+
+        Example:
+            >>> from opsmith.ops import Ops
+            >>> ops = Ops(Graph())
+            >>> x = ops.placeholder(Int32, shape=(None,))
+            >>> with Session(ops.env) as session:
+            ...     print(session.run(x * 2, {x: [1, 2]}))
+            [2 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Placeholder
         """
@@ -16550,7 +19155,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PlaceholderV2[Dtype_Any]:
-        """Builds the op `PlaceholderV2`.
+        """Was a fed input of a graph with a required `shape`, now removed; use
+        `Placeholder`.
 
         Removed in GraphDef version 23; use Placeholder.
 
@@ -16564,7 +19170,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PlaceholderWithDefault[Dtype_Any]:
-        """Builds the op `PlaceholderWithDefault`.
+        """Stands for an optional input of a graph, which takes the value `input` unless
+        it is fed.
+
+        Args:
+            input: The value to give when nothing is fed.
+            shape: The shape of what may be fed, with `None` for any length.
+
+        Outputs:
+            output: The fed value, or else `input`.
+
+        Example:
+            >>> ops.placeholder_with_default([1, 2], (None,)).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PlaceholderWithDefault
         """
@@ -16576,7 +19194,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Polygamma[T_Float32Or64]:
-        """Builds the op `Polygamma`.
+        """Evaluates the polygamma function: derivative number `a` of the digamma
+        function at `x`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Polygamma
         """
@@ -16584,7 +19203,7 @@ class Ops(BaseOps):
     def population_count(
         self, x: OperandLike[T_Integer], *, name: str | None = None
     ) -> PopulationCount:
-        """Counts the set bits of each integer, as uint8.
+        """Counts the set bits of each integer (its popcount), as uint8.
 
         Outputs:
             y: A tensor of uint8.
@@ -16599,7 +19218,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Pow[T_Float_Signed_Complex]:
-        """Builds the op `Pow`.
+        """Raises `x` to the power `y`, element by element.
+
+        Args:
+            x: The bases, of any shape.
+            y: The exponents, which broadcast with `x`. An integer one must not be
+                negative.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.pow([2, 3], [3, 2]).numpy().tolist()
+            [8, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pow
         """
@@ -16617,7 +19248,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PrefetchDataset:
-        """Builds the op `PrefetchDataset`.
+        """Reads a dataset ahead in the background, keeping up to `buffer_size` elements
+        ready.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -16638,7 +19270,7 @@ class Ops(BaseOps):
         layout: Sequence[int] = (),
         name: str | None = None,
     ) -> Prelinearize:
-        """Builds the op `Prelinearize`.
+        """Converts one tensor to the TPU's memory layout ahead of feeding it in.
 
         Outputs:
             output: A tensor of variant.
@@ -16654,7 +19286,8 @@ class Ops(BaseOps):
         layouts: Sequence[int] = (),
         name: str | None = None,
     ) -> PrelinearizeTuple:
-        """Builds the op `PrelinearizeTuple`.
+        """Converts a tuple of tensors to the TPU's memory layout ahead of feeding it
+        in.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -16672,7 +19305,8 @@ class Ops(BaseOps):
         message: str | bytes = "",
         name: str | None = None,
     ) -> PreventGradient[T_Any]:
-        """Builds the op `PreventGradient`.
+        """Passes a tensor through, but makes differentiating through it an error with
+        `message`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PreventGradient
         """
@@ -16687,7 +19321,8 @@ class Ops(BaseOps):
         summarize: int = 3,
         name: str | None = None,
     ) -> Print[T_Any]:
-        """Builds the stateful op `Print`.
+        """Passes `input` on, and prints the tensors in `data` to standard error as it
+        does.
 
         Args:
             data: A list of tensors of dtypes `U`.
@@ -16703,7 +19338,18 @@ class Ops(BaseOps):
         end: str | bytes = "\n",
         name: str | None = None,
     ) -> PrintV2:
-        """Builds the stateful op `PrintV2`.
+        """Prints one string to standard error, standard output, the log or a file.
+
+        Args:
+            input: The text, as a scalar; `StringFormat` makes it from tensors.
+            output_stream: "stderr", "stdout", "log(info)", "log(warning)",
+                "log(error)", or "file://" and a path to append to.
+            end: What follows the text.
+
+        Example:
+            >>> _ = ops.print_v2("step 1", output_stream="file://log.txt")
+            >>> ops.read_file("log.txt").numpy().item()
+            b'step 1\\n'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PrintV2
         """
@@ -16718,7 +19364,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueue:
-        """Builds the stateful op `PriorityQueue`.
+        """Creates a queue that gives out first the tuple whose leading int64 is lowest,
+        with a reference handle; use `PriorityQueueV2`.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -16736,7 +19383,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueueV2:
-        """Builds the stateful op `PriorityQueueV2`.
+        """Creates a queue that gives out first the tuple whose leading int64 is lowest.
 
         Outputs:
             handle: A tensor of resource.
@@ -16753,7 +19400,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PrivateThreadPoolDataset:
-        """Builds the op `PrivateThreadPoolDataset`.
+        """Runs a dataset's pipeline on a pool of `num_threads` threads of its own.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -16774,10 +19421,23 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Prod[T_Number_Quantized]:
-        """Builds the op `Prod`.
+        """Reduces a tensor to the product of its elements along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.prod([[1, 2], [3, 4]], 1).numpy().tolist()
+            [2, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Prod
         """
@@ -16790,7 +19450,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PyFunc:
-        """Builds the stateful op `PyFunc`.
+        """Calls a Python function, registered with TensorFlow's Python under `token`,
+        on NumPy arrays.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -16809,7 +19470,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> PyFuncStateless:
-        """Builds the op `PyFuncStateless`.
+        """Calls a registered Python function on NumPy arrays, assuming that it has no
+        side effects.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -16827,11 +19489,23 @@ class Ops(BaseOps):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Qr[T_Complex_Float16Or32Or64]:
-        """Builds the op `Qr`.
+        """Factors each matrix into `q`, with orthonormal columns, times an upper
+        triangular `r` (QR).
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            full_matrices: Whether `p` in the outputs' shapes is `m`, or else `min(m,
+                n)`.
 
         Outputs:
-            q: A tensor of dtype `T`.
-            r: A tensor of dtype `T`.
+            q: The orthonormal factors, of shape `[..., m, p]`. A tensor of dtype `T`.
+            r: The upper triangular factors, of shape `[..., p, n]`. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> q, r = ops.qr([[3.0], [4.0]])
+            >>> abs(r).numpy().tolist(), (q @ r).numpy().tolist()
+            ([[5.0]], [[3.0], [4.0]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Qr
         """
@@ -16850,7 +19524,8 @@ class Ops(BaseOps):
         input_max: float = 0.0,
         name: str | None = None,
     ) -> QuantizeAndDequantize[T_Float]:
-        """Builds the op `QuantizeAndDequantize`.
+        """Was simulated quantization with its range in attrs, now removed; use
+        `QuantizeAndDequantizeV4`.
 
         Removed in GraphDef version 22; use QuantizeAndDequantizeV2.
 
@@ -16871,7 +19546,8 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV2[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV2`.
+        """Simulates quantization by scaling, rounding and scaling back; its gradient
+        passes straight through.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV2
         """
@@ -16889,7 +19565,8 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV3[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV3`.
+        """Simulates quantization by scaling, rounding and scaling back, with `num_bits`
+        as an input.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV3
         """
@@ -16908,7 +19585,8 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV4`.
+        """Simulates quantization by scaling, rounding and scaling back; its gradient is
+        zero out of range.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV4
         """
@@ -16923,7 +19601,8 @@ class Ops(BaseOps):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4Grad[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV4Grad`.
+        """Gives the gradient of `QuantizeAndDequantizeV4`, which is zero where the
+        input is out of range.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -16942,7 +19621,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizeDownAndShrinkRange[Out_type_Quantized]:
-        """Builds the op `QuantizeDownAndShrinkRange`.
+        """Requantizes to a narrower dtype, over the range that the values really span.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -16968,12 +19647,32 @@ class Ops(BaseOps):
         ensure_minimum_range: float = 0.01,
         name: str | None = None,
     ) -> QuantizeV2[T_Quantized]:
-        """Builds the op `QuantizeV2`.
+        """Converts floats in a given range to quantized integers, and gives the range
+        that it used.
+
+        Args:
+            input: Floats of any shape. Those outside the range are clamped.
+            min_range: The low end of the range: a scalar, or a vector along `axis`.
+            max_range: The high end of the range, shaped as `min_range`.
+            T: The quantized dtype to convert to.
+            mode: How floats map to integers. SCALED only multiplies, and the others
+                also add an offset.
+            round_mode: How ties round. HALF_TO_EVEN needs SCALED mode.
+            narrow_range: Whether to leave the lowest integer unused, in SCALED mode.
+            axis: The axis whose slices have their own ranges, or -1 for one range.
+            ensure_minimum_range: The narrowest range to allow, as a share of its larger
+                end's magnitude or of 1 if that is more.
 
         Outputs:
-            output: A tensor of dtype `T`.
-            output_min: A tensor of float32.
-            output_max: A tensor of float32.
+            output: The integers, in the shape of `input`. A tensor of dtype `T`.
+            output_min: The low end of the range as adjusted, to dequantize with. A
+                tensor of float32.
+            output_max: The high end of the range as adjusted. A tensor of float32.
+
+        Example:
+            >>> q, low, high = ops.quantize_v2([0.0, 0.2, 1.0], 0.0, 1.0, QUInt8)
+            >>> q.numpy().tolist()
+            [0, 51, 255]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeV2
         """
@@ -16990,7 +19689,8 @@ class Ops(BaseOps):
         Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedAdd[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedAdd`.
+        """Adds two quantized tensors element by element, and gives the sum's float
+        range.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -17011,7 +19711,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedAvgPool[T_Quantized]:
-        """Builds the op `QuantizedAvgPool`.
+        """Applies 2-D average pooling to quantized images, keeping their float range.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -17044,7 +19744,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedBatchNormWithGlobalNormalization[Out_type_Quantized]:
-        """Builds the op `QuantizedBatchNormWithGlobalNormalization`.
+        """Applies batch normalization to quantized images, by a given quantized mean
+        and variance.
 
         Outputs:
             result: A tensor of dtype `out_type`.
@@ -17066,7 +19767,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedBiasAdd[Out_type_Quantized]:
-        """Builds the op `QuantizedBiasAdd`.
+        """Adds a quantized bias vector along the last axis of a quantized tensor.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17085,7 +19786,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedConcat[T_Any]:
-        """Builds the op `QuantizedConcat`.
+        """Concatenates quantized tensors along an axis, rescaling them to one common
+        range.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -17109,7 +19811,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
-        """Builds the op `QuantizedConcatV2`.
+        """Concatenates quantized tensors along `axis`, rescaling them to one common
+        range.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -17140,7 +19843,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2D[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2D`.
+        """Convolves quantized images with quantized 2-D filters, and gives the result's
+        float range.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17166,7 +19870,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DAndRelu`.
+        """Fuses a quantized 2-D convolution and ReLU; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17194,7 +19898,8 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndReluAndRequantize[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedConv2DAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, ReLU and requantizing to a given range;
+        needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17222,7 +19927,8 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRequantize[Out_type_Quantized_default_QInt8]:
-        """Builds the op `QuantizedConv2DAndRequantize`.
+        """Fuses a quantized 2-D convolution and requantizing to a given range; needs
+        oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17247,7 +19953,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2DPerChannel[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DPerChannel`.
+        """Convolves quantized images with 2-D filters that have a range per output
+        channel; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17274,7 +19981,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBias[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DWithBias`.
+        """Fuses a quantized 2-D convolution and adding a bias; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17301,7 +20008,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DWithBiasAndRelu`.
+        """Fuses a quantized 2-D convolution, a bias and ReLU; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17330,7 +20037,8 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndReluAndRequantize[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedConv2DWithBiasAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias, ReLU and requantizing to a given
+        range; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17359,7 +20067,8 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRequantize[Out_type_Quantized_default_QInt8]:
-        """Builds the op `QuantizedConv2DWithBiasAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias and requantizing to a given range;
+        needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17393,7 +20102,8 @@ class Ops(BaseOps):
     ) -> QuantizedConv2DWithBiasSignedSumAndReluAndRequantize[
         Out_type_Quantized_default_QUInt8
     ]:
-        """Builds the op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias, adding a signed quantized
+        `summand`, ReLU and requantizing; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17421,7 +20131,8 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSumAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DWithBiasSumAndRelu`.
+        """Fuses a quantized 2-D convolution, a bias, adding a float `summand` and ReLU;
+        needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17455,7 +20166,8 @@ class Ops(BaseOps):
     ) -> QuantizedConv2DWithBiasSumAndReluAndRequantize[
         Out_type_Quantized_default_QUInt8
     ]:
-        """Builds the op `QuantizedConv2DWithBiasSumAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias, adding a quantized `summand`, ReLU
+        and requantizing; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17480,7 +20192,8 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2D[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedDepthwiseConv2D`.
+        """Convolves each channel of quantized images with its own quantized 2-D
+        filters; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17506,7 +20219,7 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBias[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedDepthwiseConv2DWithBias`.
+        """Fuses a quantized depthwise convolution and adding a bias; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17533,7 +20246,7 @@ class Ops(BaseOps):
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBiasAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndRelu`.
+        """Fuses a quantized depthwise convolution, a bias and ReLU; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17564,7 +20277,8 @@ class Ops(BaseOps):
     ) -> QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize[
         Out_type_Quantized_default_QUInt8
     ]:
-        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`.
+        """Fuses a quantized depthwise convolution, a bias, ReLU and requantizing to a
+        given range; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -17587,7 +20301,7 @@ class Ops(BaseOps):
         min_separation: float = 0.001,
         name: str | None = None,
     ) -> QuantizedInstanceNorm[T_Quantized]:
-        """Builds the op `QuantizedInstanceNorm`.
+        """Normalizes each channel of each quantized image by its own mean and variance.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -17612,7 +20326,7 @@ class Ops(BaseOps):
         Tactivation: type[QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16] = QUInt8,
         name: str | None = None,
     ) -> QuantizedMatMul[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMatMul`.
+        """Multiplies two quantized matrices, and gives the product's float range.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -17638,7 +20352,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBias[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMatMulWithBias`.
+        """Fuses a quantized matrix product and adding a bias; needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -17666,7 +20380,8 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndDequantize:
-        """Builds the op `QuantizedMatMulWithBiasAndDequantize`.
+        """Fuses a quantized matrix product, a bias and converting the result to floats;
+        needs oneDNN.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBiasAndDequantize
         """
@@ -17687,7 +20402,7 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRelu[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMatMulWithBiasAndRelu`.
+        """Fuses a quantized matrix product, a bias and ReLU; needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -17715,7 +20430,8 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndReluAndRequantize[Toutput_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedMatMulWithBiasAndReluAndRequantize`.
+        """Fuses a quantized matrix product, a bias, ReLU and requantizing to a given
+        range; needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -17743,7 +20459,8 @@ class Ops(BaseOps):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRequantize[Toutput_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedMatMulWithBiasAndRequantize`.
+        """Fuses a quantized matrix product, a bias and requantizing to a given range;
+        needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -17764,7 +20481,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedMaxPool[T_Quantized]:
-        """Builds the op `QuantizedMaxPool`.
+        """Applies 2-D max pooling to quantized images, keeping their float range.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -17786,7 +20503,8 @@ class Ops(BaseOps):
         Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedMul[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMul`.
+        """Multiplies two quantized tensors element by element, and gives the result's
+        float range.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -17805,7 +20523,8 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedRelu`.
+        """Applies ReLU to quantized values, raising those that stand for negative
+        numbers to zero.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -17824,7 +20543,8 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu6[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedRelu6`.
+        """Applies ReLU6 to quantized values, clamping the numbers that they stand for
+        between 0 and 6.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -17844,7 +20564,7 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedReluX[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedReluX`.
+        """Declares a quantized ReLU that is capped at `max_value`, but has no kernel.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -17863,7 +20583,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> QuantizedReshape[T_Any]:
-        """Builds the op `QuantizedReshape`.
+        """Reshapes a quantized tensor, and passes its float range through.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -17887,7 +20607,7 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> QuantizedResizeBilinear[T_Float32_QInt32_QUInt8]:
-        """Builds the op `QuantizedResizeBilinear`.
+        """Resizes quantized images by bilinear interpolation, keeping their range.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
@@ -17904,7 +20624,8 @@ class Ops(BaseOps):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueClose:
-        """Builds the op `QueueClose`.
+        """Closes a queue to new elements, leaving those in it to be taken, by a
+        reference handle; use `QueueCloseV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -17919,7 +20640,7 @@ class Ops(BaseOps):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueCloseV2:
-        """Builds the stateful op `QueueCloseV2`.
+        """Closes a queue to new elements, leaving those in it to be taken.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueCloseV2
         """
@@ -17932,7 +20653,8 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeue:
-        """Builds the op `QueueDequeue`.
+        """Takes one tuple from a queue, waiting while it is empty, by a reference
+        handle; use `QueueDequeueV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -17953,7 +20675,8 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueMany:
-        """Builds the op `QueueDequeueMany`.
+        """Takes exactly `n` tuples from a queue, stacked as a batch, by a reference
+        handle; use `QueueDequeueManyV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -17974,7 +20697,7 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueManyV2:
-        """Builds the stateful op `QueueDequeueManyV2`.
+        """Takes exactly `n` tuples from a queue, stacked as a batch.
 
         Args:
             component_types: Its length is at least 1.
@@ -17994,7 +20717,8 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpTo:
-        """Builds the op `QueueDequeueUpTo`.
+        """Takes a batch of `n` tuples from a queue, or fewer once it is closed, by a
+        reference handle; use `QueueDequeueUpToV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -18015,7 +20739,7 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpToV2:
-        """Builds the stateful op `QueueDequeueUpToV2`.
+        """Takes a batch of `n` tuples from a queue, or fewer once it is closed.
 
         Args:
             component_types: Its length is at least 1.
@@ -18034,7 +20758,7 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueV2:
-        """Builds the stateful op `QueueDequeueV2`.
+        """Takes one tuple from a queue, waiting while it is empty.
 
         Args:
             component_types: Its length is at least 1.
@@ -18053,7 +20777,8 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueue:
-        """Builds the op `QueueEnqueue`.
+        """Puts one tuple in a queue, waiting while it is full, by a reference handle;
+        use `QueueEnqueueV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -18070,7 +20795,8 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueMany:
-        """Builds the op `QueueEnqueueMany`.
+        """Puts a batch in a queue, as one tuple for each slice on axis 0, by a
+        reference handle; use `QueueEnqueueManyV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -18087,7 +20813,7 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueManyV2:
-        """Builds the stateful op `QueueEnqueueManyV2`.
+        """Puts a batch in a queue, as one tuple for each slice on axis 0.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
@@ -18103,7 +20829,7 @@ class Ops(BaseOps):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueV2:
-        """Builds the stateful op `QueueEnqueueV2`.
+        """Puts one tuple in a queue, waiting while it is full.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
@@ -18114,7 +20840,8 @@ class Ops(BaseOps):
     def queue_is_closed(
         self, handle: Operand[String], *, name: str | None = None
     ) -> QueueIsClosed:
-        """Builds the op `QueueIsClosed`.
+        """Tells whether a queue has been closed, by a reference handle; use
+        `QueueIsClosedV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -18128,7 +20855,7 @@ class Ops(BaseOps):
     def queue_is_closed_v2(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueIsClosedV2:
-        """Builds the stateful op `QueueIsClosedV2`.
+        """Tells whether a queue has been closed.
 
         Outputs:
             is_closed: A tensor of bool.
@@ -18139,7 +20866,8 @@ class Ops(BaseOps):
     def queue_size(
         self, handle: Operand[String], *, name: str | None = None
     ) -> QueueSize:
-        """Builds the op `QueueSize`.
+        """Counts the tuples that wait in a queue, by a reference handle; use
+        `QueueSizeV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -18153,7 +20881,7 @@ class Ops(BaseOps):
     def queue_size_v2(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueSizeV2:
-        """Builds the stateful op `QueueSizeV2`.
+        """Counts the tuples that wait in a queue.
 
         Outputs:
             size: A tensor of int32.
@@ -18171,7 +20899,7 @@ class Ops(BaseOps):
         binary_output: bool = False,
         name: str | None = None,
     ) -> RaggedBincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `RaggedBincount`.
+        """Counts or weighs each integer below `size` in each row of a ragged tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedBincount
         """
@@ -18187,7 +20915,8 @@ class Ops(BaseOps):
         maxlength: int = -1,
         name: str | None = None,
     ) -> RaggedCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
-        """Builds the op `RaggedCountSparseOutput`.
+        """Counts how often each integer occurs in each row of a ragged tensor, as a
+        sparse bincount.
 
         Args:
             minlength: At least -1.
@@ -18218,7 +20947,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedCross[Out_values_type_Int64_String, Out_row_splits_type_Int32Or64]:
-        """Builds the op `RaggedCross`.
+        """Builds each row's feature crosses from ragged, sparse and dense columns, as a
+        ragged tensor.
 
         Args:
             ragged_values: A list of tensors of dtypes `ragged_values_types`.
@@ -18245,7 +20975,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRows[T_Any]:
-        """Builds the op `RaggedFillEmptyRows`.
+        """Puts `default_value` in each empty row of a ragged tensor, and tells which
+        were empty.
 
         Outputs:
             output_value_rowids: A tensor of int64.
@@ -18263,7 +20994,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRowsGrad[T_Any]:
-        """Builds the op `RaggedFillEmptyRowsGrad`.
+        """Computes the gradients of `RaggedFillEmptyRows` for its values and its
+        default.
 
         Outputs:
             d_values: A tensor of dtype `T`.
@@ -18281,7 +21013,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedGather[Tsplits_Int32Or64, Tvalues_Any]:
-        """Builds the op `RaggedGather`.
+        """Picks rows of a ragged tensor by `indices`, giving new row splits and values.
 
         Args:
             params_nested_splits: A list of `PARAMS_RAGGED_RANK` tensors of dtype
@@ -18308,14 +21040,26 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedRange[Tsplits_Int32Or64_default_Int64, T_Float_Int32Or64_but_Float16]:
-        """Builds the op `RaggedRange`.
+        """Builds a ragged tensor in which each row is a range of numbers.
+
+        Args:
+            starts: Each row's first value, as a vector or one scalar for all.
+            limits: The value that each row stops before, likewise.
+            deltas: Each row's step, likewise.
+            Tsplits: The dtype of the row splits.
 
         Outputs:
-            rt_nested_splits: A tensor of dtype `Tsplits`.
-            rt_dense_values: A tensor of dtype `T`.
+            rt_nested_splits: Where each row starts in the values, and where the last
+                ends. A tensor of dtype `Tsplits`.
+            rt_dense_values: The values of all rows, end to end. A tensor of dtype `T`.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> splits, values = ops.ragged_range([0, 5], [3, 7], 1)
+            >>> splits.numpy().tolist(), values.numpy().tolist()
+            ([0, 3, 5], [0, 1, 2, 5, 6])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedRange
         """
@@ -18330,7 +21074,7 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedTensorFromVariant[Tsplits_Int32Or64_default_Int64, Tvalues_Any]:
-        """Builds the op `RaggedTensorFromVariant`.
+        """Unpacks ragged tensors from variants, and stacks them into one ragged tensor.
 
         Args:
             input_ragged_rank: At least -1.
@@ -18351,7 +21095,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedTensorToSparse[T_Any]:
-        """Builds the op `RaggedTensorToSparse`.
+        """Converts a ragged tensor to the indices, values and shape of a sparse one.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`, at
@@ -18378,11 +21122,28 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedTensorToTensor[T_Any]:
-        """Builds the op `RaggedTensorToTensor`.
+        """Converts a ragged tensor to a dense one, padding short rows with
+        `default_value`.
 
         Args:
-            row_partition_tensors: A list of `num_row_partition_tensors` tensors of
-                dtype `Tindex`, at least 1.
+            shape: The result's sizes, with -1 for as large as needed; a scalar -1 for
+                all. Longer rows are cut.
+            values: The values of all rows, end to end.
+            default_value: What pads the short rows.
+            row_partition_tensors: Tensors that divide the values into rows, outermost
+                first. A list of `num_row_partition_tensors` tensors of dtype `Tindex`,
+                at least 1.
+            row_partition_types: What each of those is: "ROW_SPLITS", or "VALUE_ROWIDS"
+                after a leading "FIRST_DIM_SIZE".
+
+        Outputs:
+            result: The dense tensor.
+
+        Example:
+            >>> ops.ragged_tensor_to_tensor(
+            ...     -1, [1, 2, 3], 0, [[0, 2, 3]], ["ROW_SPLITS"]
+            ... ).numpy().tolist()
+            [[1, 2], [3, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToTensor
         """
@@ -18395,7 +21156,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariant:
-        """Builds the op `RaggedTensorToVariant`.
+        """Packs a ragged tensor into one variant, or each of its rows into a variant of
+        its own.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`.
@@ -18418,7 +21180,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariantGradient[Tvalues_Any]:
-        """Builds the op `RaggedTensorToVariantGradient`.
+        """Computes the gradient of `RaggedTensorToVariant` for the ragged tensor's
+        values.
 
         Dtypes:
             Tsplits: Literals are int64 if they fit.
@@ -18436,7 +21199,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomCrop[T_Signed_Float32Or64_UInt8]:
-        """Builds the stateful op `RandomCrop`.
+        """Cuts a window of a given height and width from a random place in an image,
+        and is removed.
 
         Removed in GraphDef version 8.
 
@@ -18453,7 +21217,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDataset:
-        """Builds the stateful op `RandomDataset`.
+        """Yields an endless stream of random integers from two seeds.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -18478,7 +21242,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDatasetV2:
-        """Builds the stateful op `RandomDatasetV2`.
+        """Yields an endless stream of random integers, which can differ on each pass.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -18500,7 +21264,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomGamma[T_Float16Or32Or64]:
-        """Builds the stateful op `RandomGamma`.
+        """Draws random values from gamma distributions with shape parameters `alpha`
+        and scale 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomGamma
         """
@@ -18512,7 +21277,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RandomGammaGrad[T_Float32Or64]:
-        """Builds the op `RandomGammaGrad`.
+        """Computes how a sample from a gamma distribution changes with `alpha`, for
+        backpropagation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomGammaGrad
         """
@@ -18526,7 +21292,8 @@ class Ops(BaseOps):
         rounds: int = 4,
         name: str | None = None,
     ) -> RandomIndexShuffle[Dtype_Int32Or64_UInt32Or64]:
-        """Builds the op `RandomIndexShuffle`.
+        """Tells where a seeded shuffle of 0 to `max_index` sends `index`, without
+        building the shuffle.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomIndexShuffle
         """
@@ -18541,7 +21308,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomPoisson[Dtype_Float16Or32Or64]:
-        """Builds the stateful op `RandomPoisson`.
+        """Draws random Poisson counts in the dtype of `rate`, and is removed; use
+        `RandomPoissonV2`.
 
         Removed in GraphDef version 25; use RandomPoissonV2.
 
@@ -18558,7 +21326,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> RandomPoissonV2[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
-        """Builds the stateful op `RandomPoissonV2`.
+        """Draws random counts from a Poisson distribution for each `rate`.
 
         Dtypes:
             R: Literals are float64 if they fit.
@@ -18574,7 +21342,19 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomShuffle[T_Any]:
-        """Builds the stateful op `RandomShuffle`.
+        """Puts the rows of a tensor, its slices on axis 0, in random order.
+
+        Args:
+            value: The tensor whose rows are shuffled; each row stays whole.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: It has the shape of `value`.
+
+        Example:
+            >>> sorted(ops.random_shuffle([[1, 2], [3, 4]]).numpy().tolist())
+            [[1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomShuffle
         """
@@ -18592,7 +21372,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueue:
-        """Builds the stateful op `RandomShuffleQueue`.
+        """Creates a queue that gives out its tuples in random order, with a reference
+        handle; use `RandomShuffleQueueV2`.
 
         Args:
             component_types: Its length is at least 1.
@@ -18616,7 +21397,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueueV2:
-        """Builds the stateful op `RandomShuffleQueueV2`.
+        """Creates a queue that gives out its tuples in random order.
 
         Args:
             component_types: Its length is at least 1.
@@ -18636,7 +21417,24 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomStandardNormal[Dtype_Float]:
-        """Builds the stateful op `RandomStandardNormal`.
+        """Draws random floats from the normal (Gaussian) distribution with mean 0 and
+        deviation 1.
+
+        Multiply by a deviation and add a mean to get any other normal
+        distribution.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            dtype: The dtype of the result.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> ops.random_standard_normal([2, 3], Float32).numpy().shape
+            (2, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomStandardNormal
         """
@@ -18650,7 +21448,20 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniform[Dtype_Float]:
-        """Builds the stateful op `RandomUniform`.
+        """Draws random floats uniformly from 0 up to but not including 1.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            dtype: The dtype of the result.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> ops.random_uniform([2, 3], Float32).numpy().shape
+            (2, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomUniform
         """
@@ -18665,7 +21476,23 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniformInt[Tout_Int32Or64]:
-        """Builds the stateful op `RandomUniformInt`.
+        """Draws random integers uniformly from `minval` up to but not including
+        `maxval`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            minval: The lowest possible value, as a scalar.
+            maxval: One more than the highest possible value, as a scalar.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> rolls = ops.random_uniform_int([1000], 1, 7)
+            >>> np.unique(rolls.numpy()).tolist()
+            [1, 2, 3, 4, 5, 6]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomUniformInt
         """
@@ -18678,10 +21505,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Range[Tidx_Real_but_UInt8]:
-        """Builds the op `Range`.
+        """Makes a sequence from `start` up to but excluding `limit`, in steps of
+        `delta`.
+
+        Args:
+            start: The first value, a scalar.
+            limit: The scalar that the sequence stops short of.
+            delta: The step, a scalar that is not zero. A negative one counts down.
+
+        Outputs:
+            output: The sequence, a vector.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.range(2, 10, 3).numpy().tolist()
+            [2, 5, 8]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Range
         """
@@ -18698,24 +21538,44 @@ class Ops(BaseOps):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> RangeDataset:
-        """Builds the stateful op `RangeDataset`.
+        """Yields the integers from `start` up to but not including `stop`, `step`
+        apart, as a dataset.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            start: The first value, as a scalar.
+            stop: The scalar to stop before.
+            step: The scalar between values; it may be negative.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
+            replicate_on_split: Whether each data service worker gets all elements
+                instead of a share.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> numbers = iterator_of(ops, ops.range_dataset(5, 10, 2))
+            >>> [ops.iterator_get_next(numbers)[0].numpy().item() for _ in range(3)]
+            [5, 7, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RangeDataset
         """
 
     def rank(self, input: OperandLike[T_Any], *, name: str | None = None) -> Rank:
-        """Builds the op `Rank`.
+        """Gives the number of axes (dimensions) of a tensor.
+
+        Args:
+            input: A tensor of any shape.
 
         Outputs:
-            output: A tensor of int32.
+            output: The rank, a scalar. A tensor of int32.
+
+        Example:
+            >>> ops.rank([[1, 2, 3]]).numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rank
         """
@@ -18723,10 +21583,18 @@ class Ops(BaseOps):
     def read_file(
         self, filename: OperandLike[String], *, name: str | None = None
     ) -> ReadFile:
-        """Builds the op `ReadFile`.
+        """Reads all the bytes of a file into a scalar string.
+
+        Args:
+            filename: The file's path, as a scalar.
 
         Outputs:
-            contents: A tensor of string.
+            contents: Its bytes, as a scalar. A tensor of string.
+
+        Example:
+            >>> _ = ops.write_file("note.txt", "hello")
+            >>> ops.read_file("note.txt").numpy().item()
+            b'hello'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReadFile
         """
@@ -18738,7 +21606,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReadVariableOp[Dtype_Any]:
-        """Builds the stateful op `ReadVariableOp`.
+        """Gives the value that a resource variable holds now.
+
+        Args:
+            resource: The variable's handle.
+            dtype: The variable's dtype.
+
+        Outputs:
+            value: The value, which later updates leave as it is.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [1, 2])
+            >>> ops.read_variable_op(v.handle, Int32).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReadVariableOp
         """
@@ -18753,7 +21633,8 @@ class Ops(BaseOps):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> ReadVariableXlaSplitND[T_Any]:
-        """Builds the stateful op `ReadVariableXlaSplitND`.
+        """Reads a resource variable, pads it, and cuts it into a grid of tiles; runs
+        only under XLA.
 
         Args:
             N: At least 1.
@@ -18767,7 +21648,8 @@ class Ops(BaseOps):
     def reader_num_records_produced(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumRecordsProduced:
-        """Builds the op `ReaderNumRecordsProduced`.
+        """Counts the records that a reader has given so far, by a reference handle; use
+        `ReaderNumRecordsProducedV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18781,7 +21663,7 @@ class Ops(BaseOps):
     def reader_num_records_produced_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumRecordsProducedV2:
-        """Builds the stateful op `ReaderNumRecordsProducedV2`.
+        """Counts the records that a reader has given so far.
 
         Outputs:
             records_produced: A tensor of int64.
@@ -18792,7 +21674,8 @@ class Ops(BaseOps):
     def reader_num_work_units_completed(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompleted:
-        """Builds the op `ReaderNumWorkUnitsCompleted`.
+        """Counts the files or other queued items that a reader has finished, by a
+        reference handle; use `ReaderNumWorkUnitsCompletedV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18806,7 +21689,7 @@ class Ops(BaseOps):
     def reader_num_work_units_completed_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompletedV2:
-        """Builds the stateful op `ReaderNumWorkUnitsCompletedV2`.
+        """Counts the files or other queued items that a reader has finished.
 
         Outputs:
             units_completed: A tensor of int64.
@@ -18821,7 +21704,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderRead:
-        """Builds the op `ReaderRead`.
+        """Reads one record and its key with a reader, taking file names from a queue,
+        by reference handles; use `ReaderReadV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18842,7 +21726,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderReadUpTo:
-        """Builds the op `ReaderReadUpTo`.
+        """Reads at most `num_records` records with a reader, taking file names from a
+        queue, by reference handles; use `ReaderReadUpToV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18863,7 +21748,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderReadUpToV2:
-        """Builds the stateful op `ReaderReadUpToV2`.
+        """Reads at most `num_records` records with a reader, taking file names from a
+        queue.
 
         Outputs:
             keys: A tensor of string.
@@ -18879,7 +21765,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderReadV2:
-        """Builds the stateful op `ReaderReadV2`.
+        """Reads one record and its key with a reader, taking file names from a queue.
 
         Outputs:
             key: A tensor of string.
@@ -18891,7 +21777,8 @@ class Ops(BaseOps):
     def reader_reset(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderReset:
-        """Builds the op `ReaderReset`.
+        """Makes a reader forget its position and its counts, by a reference handle; use
+        `ReaderResetV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18902,7 +21789,7 @@ class Ops(BaseOps):
     def reader_reset_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderResetV2:
-        """Builds the stateful op `ReaderResetV2`.
+        """Makes a reader forget its position and its counts.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderResetV2
         """
@@ -18914,7 +21801,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderRestoreState:
-        """Builds the op `ReaderRestoreState`.
+        """Puts a reader back at a position that was saved as a string, by a reference
+        handle; use `ReaderRestoreStateV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18929,7 +21817,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReaderRestoreStateV2:
-        """Builds the stateful op `ReaderRestoreStateV2`.
+        """Puts a reader back at a position that was saved as a string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderRestoreStateV2
         """
@@ -18937,7 +21825,8 @@ class Ops(BaseOps):
     def reader_serialize_state(
         self, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderSerializeState:
-        """Builds the op `ReaderSerializeState`.
+        """Saves a reader's position as a string, by a reference handle; use
+        `ReaderSerializeStateV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -18951,7 +21840,7 @@ class Ops(BaseOps):
     def reader_serialize_state_v2(
         self, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderSerializeStateV2:
-        """Builds the stateful op `ReaderSerializeStateV2`.
+        """Saves a reader's position as a string.
 
         Outputs:
             state: A tensor of string.
@@ -18966,10 +21855,21 @@ class Ops(BaseOps):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Real[Tout_Float32Or64_default_Float32]:
-        """Builds the op `Real`.
+        """Takes the real part of each complex number.
+
+        Args:
+            input: Complex numbers of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: The real parts, in the shape of `input`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real([3 + 4j]).numpy().tolist()
+            [3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Real
         """
@@ -18981,7 +21881,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RealDiv[T_Number]:
-        """Builds the op `RealDiv`.
+        """Divides floats or complex numbers `x` by `y`, element by element (true
+        division).
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.real_div([7.0, -1.0], 2.0).numpy().tolist()
+            [3.5, -0.5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RealDiv
         """
@@ -18996,7 +21908,7 @@ class Ops(BaseOps):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> RebatchDataset:
-        """Builds the op `RebatchDataset`.
+        """Splits each batch of a dataset into `num_replicas` smaller batches.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -19019,7 +21931,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RebatchDatasetV2:
-        """Builds the op `RebatchDatasetV2`.
+        """Regroups a batched dataset into batches whose sizes cycle through
+        `batch_sizes`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -19035,7 +21948,17 @@ class Ops(BaseOps):
     def reciprocal(
         self, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Reciprocal[T_Float_Signed_Complex]:
-        """Builds the op `Reciprocal`.
+        """Gives the reciprocal, `1 / x`, of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.reciprocal([2.0, -4.0]).numpy().tolist()
+            [0.5, -0.25]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reciprocal
         """
@@ -19047,7 +21970,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReciprocalGrad[T_Float_Complex]:
-        """Builds the op `ReciprocalGrad`.
+        """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReciprocalGrad
         """
@@ -19064,7 +21987,8 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> RecordInput:
-        """Builds the stateful op `RecordInput`.
+        """Reads a shuffled batch of records from the TFRecord files that match a
+        pattern.
 
         Outputs:
             records: A tensor of string.
@@ -19083,7 +22007,8 @@ class Ops(BaseOps):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Recv[Tensor_type_Any]:
-        """Builds the stateful op `Recv`.
+        """Waits for the tensor that a `Send` op on some device sends under
+        `tensor_name`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Recv
         """
@@ -19091,7 +22016,7 @@ class Ops(BaseOps):
     def recv_tpu_embedding_activations(
         self, num_outputs: int, config: str | bytes, *, name: str | None = None
     ) -> RecvTPUEmbeddingActivations:
-        """Builds the stateful op `RecvTPUEmbeddingActivations`.
+        """Takes, on a TPU, the embeddings that were looked up for the queued batch.
 
         Args:
             num_outputs: At least 1.
@@ -19115,7 +22040,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ReduceDataset:
-        """Builds the stateful op `ReduceDataset`.
+        """Folds all of a dataset's elements into a state with `f`, and gives the final
+        state.
 
         Args:
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
@@ -19139,10 +22065,22 @@ class Ops(BaseOps):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> ReduceJoin:
-        """Builds the op `ReduceJoin`.
+        """Concatenates the strings along axes of one tensor, with `separator` between
+        them.
+
+        Args:
+            inputs: Strings of any shape.
+            reduction_indices: The axis or axes to join along.
+            keep_dims: Whether those axes stay, with size 1.
+            separator: What goes between the parts.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the remaining axes. A tensor of string.
+
+        Example:
+            >>> words = [["a", "b"], ["c", "d"]]
+            >>> ops.reduce_join(words, 1, separator=" ").numpy().tolist()
+            [b'a b', b'c d']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReduceJoin
         """
@@ -19156,7 +22094,7 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RefEnter[T_Any]:
-        """Builds the op `RefEnter`.
+        """Passes a reference variable into the frame of a dataflow while loop.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -19170,7 +22108,7 @@ class Ops(BaseOps):
     def ref_exit(
         self, data: Operand[T_Any], *, name: str | None = None
     ) -> RefExit[T_Any]:
-        """Builds the op `RefExit`.
+        """Passes a reference variable out of the frame of a dataflow while loop.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -19184,7 +22122,7 @@ class Ops(BaseOps):
     def ref_identity(
         self, input: Operand[T_Any], *, name: str | None = None
     ) -> RefIdentity[T_Any]:
-        """Builds the op `RefIdentity`.
+        """Passes a reference variable through, still as a reference.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -19198,7 +22136,7 @@ class Ops(BaseOps):
     def ref_merge(
         self, inputs: Sequence[Operand[T_Any] | TensorLike], *, name: str | None = None
     ) -> RefMerge[T_Any]:
-        """Builds the op `RefMerge`.
+        """Passes on whichever reference variable arrives first, with its index.
 
         Args:
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
@@ -19213,7 +22151,7 @@ class Ops(BaseOps):
     def ref_next_iteration(
         self, data: Operand[T_Any], *, name: str | None = None
     ) -> RefNextIteration[T_Any]:
-        """Builds the op `RefNextIteration`.
+        """Carries a reference variable to the next turn of a dataflow while loop.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -19231,7 +22169,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
-        """Builds the op `RefSelect`.
+        """Picks one from a list of reference variables by `index`.
 
         Args:
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
@@ -19245,7 +22183,8 @@ class Ops(BaseOps):
     def ref_switch(
         self, data: Operand[T_Any], pred: OperandLike[Bool], *, name: str | None = None
     ) -> RefSwitch[T_Any]:
-        """Builds the op `RefSwitch`.
+        """Routes a reference variable to one of two outputs by `pred`, leaving the
+        other dead.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -19264,10 +22203,19 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RegexFullMatch:
-        """Builds the op `RegexFullMatch`.
+        """Tells whether each whole string matches a regular expression that is given as
+        a tensor.
+
+        Args:
+            input: Strings of any shape.
+            pattern: A scalar regular expression in RE2 syntax.
 
         Outputs:
-            output: A tensor of bool.
+            output: It has the shape of `input`. A tensor of bool.
+
+        Example:
+            >>> ops.regex_full_match(["42", "42nd"], "[0-9]+").numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RegexFullMatch
         """
@@ -19281,7 +22229,8 @@ class Ops(BaseOps):
         replace_global: bool = True,
         name: str | None = None,
     ) -> RegexReplace:
-        """Builds the op `RegexReplace`.
+        """Substitutes `rewrite` for matches of a regular expression, both given as
+        tensors.
 
         Outputs:
             output: A tensor of string.
@@ -19300,7 +22249,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDataset:
-        """Builds the op `RegisterDataset`.
+        """Sends a dataset's pipeline to a tf.data service, and gives an integer id; use
+        `RegisterDatasetV2`.
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -19320,7 +22270,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDatasetV2:
-        """Builds the op `RegisterDatasetV2`.
+        """Sends a dataset's pipeline to a tf.data service, and gives a string id to
+        read it by.
 
         Outputs:
             dataset_id: A tensor of string.
@@ -19331,7 +22282,7 @@ class Ops(BaseOps):
     def relayout(
         self, input: OperandLike[T_Any], layout: str | bytes, *, name: str | None = None
     ) -> Relayout[T_Any]:
-        """Builds the op `Relayout`."""
+        """Reshards a distributed tensor to the given `layout`; only DTensor can run it."""
 
     def relayout_like(
         self,
@@ -19340,12 +22291,25 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RelayoutLike[T_Any]:
-        """Builds the op `RelayoutLike`."""
+        """Reshards a distributed tensor to the layout of `layout_input`; only DTensor
+        can run it.
+        """
 
     def relu(
         self, features: OperandLike[T_Real_QInt8], *, name: str | None = None
     ) -> Relu[T_Real_QInt8]:
-        """Builds the op `Relu`.
+        """Applies the rectified linear unit (ReLU), which replaces negative values with
+        zero.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.relu([-1.0, 0.0, 2.0]).numpy().tolist()
+            [0.0, 0.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu
         """
@@ -19353,7 +22317,17 @@ class Ops(BaseOps):
     def relu6(
         self, features: OperandLike[T_Real], *, name: str | None = None
     ) -> Relu6[T_Real]:
-        """Builds the op `Relu6`.
+        """Applies ReLU6, which clamps each value between 0 and 6.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.relu6([-1.0, 2.0, 9.0]).numpy().tolist()
+            [0.0, 2.0, 6.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu6
         """
@@ -19365,7 +22339,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Relu6Grad[T_Real]:
-        """Builds the op `Relu6Grad`.
+        """Gives the gradient of `Relu6`, which passes only where `features` is strictly
+        between 0 and 6.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu6Grad
         """
@@ -19377,7 +22352,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReluGrad[T_Real]:
-        """Builds the op `ReluGrad`.
+        """Gives the gradient of `Relu`, which passes only where `features` is positive.
+
+        Args:
+            gradients: The gradient of the activations.
+            features: What went into `Relu`, or what came out, in the same shape.
+
+        Outputs:
+            backprops: The gradient of the features, in the same shape.
+
+        Example:
+            >>> ops.relu_grad([5.0, 5.0], [-1.0, 2.0]).numpy().tolist()
+            [0.0, 5.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReluGrad
         """
@@ -19391,7 +22377,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RemoteCall:
-        """Builds the stateful op `RemoteCall`.
+        """Calls the function `f` on the device that `target` names, which may be in
+        another process.
 
         Args:
             args: A list of tensors of dtypes `Tin`, at least 1.
@@ -19413,15 +22400,24 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RepeatDataset:
-        """Builds the op `RepeatDataset`.
+        """Repeats a dataset `count` times, or forever if `count` is -1.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            count: How many passes to make, as a scalar; -1 never ends.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> twice = ops.repeat_dataset(ops.range_dataset(0, 3, 1), 2)
+            >>> ops.dataset_cardinality(twice).numpy().item()
+            6
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RepeatDataset
         """
@@ -19434,7 +22430,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RequantizationRange:
-        """Builds the op `RequantizationRange`.
+        """Finds the float range that a quantized tensor's values really span, for
+        `Requantize`.
 
         Outputs:
             output_min: A tensor of float32.
@@ -19452,7 +22449,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RequantizationRangePerChannel:
-        """Builds the op `RequantizationRangePerChannel`.
+        """Finds one float range that covers a tensor quantized per channel, capped at
+        `clip_value_max`.
 
         Outputs:
             output_min: A tensor of float32.
@@ -19475,7 +22473,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Requantize[Out_type_Quantized]:
-        """Builds the op `Requantize`.
+        """Converts quantized values to a narrower quantized dtype, over a requested
+        float range.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -19496,7 +22495,8 @@ class Ops(BaseOps):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> RequantizePerChannel[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `RequantizePerChannel`.
+        """Converts values quantized with a range per channel to 8 bits over one
+        requested range.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -19516,10 +22516,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Reshape[T_Any]:
-        """Builds the op `Reshape`.
+        """Gives a tensor's elements a new shape, keeping their row-major order.
+
+        Args:
+            tensor: A tensor of any shape.
+            shape: The new shape, as a vector. One length may be -1, to be inferred.
+
+        Outputs:
+            output: The same elements, in that shape.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.reshape([1, 2, 3, 4, 5, 6], [2, -1]).numpy().tolist()
+            [[1, 2, 3], [4, 5, 6]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reshape
         """
@@ -19532,7 +22543,7 @@ class Ops(BaseOps):
         align_corners: bool = False,
         name: str | None = None,
     ) -> ResizeArea:
-        """Builds the op `ResizeArea`.
+        """Resizes images by averaging the pixels that each new pixel covers.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -19549,10 +22560,25 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubic:
-        """Builds the op `ResizeBicubic`.
+        """Resizes images by bicubic interpolation, giving float32.
+
+        The result can overshoot the range of the input.
+
+        Args:
+            images: Shape [batch, height, width, channels].
+            size: The new height and width, as a vector.
+            align_corners: Whether the corner pixels of input and output coincide.
+            half_pixel_centers: Whether to sample at pixel centers, as most image
+                libraries do. It excludes `align_corners`.
 
         Outputs:
-            resized_images: A tensor of float32.
+            resized_images: Shape [batch, new height, new width, channels]. A tensor of
+                float32.
+
+        Example:
+            >>> images = np.zeros((1, 2, 2, 3), np.uint8)
+            >>> ops.resize_bicubic(images, [4, 6]).numpy().shape
+            (1, 4, 6, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBicubic
         """
@@ -19566,7 +22592,7 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubicGrad[T_Float32Or64]:
-        """Builds the op `ResizeBicubicGrad`.
+        """Computes the gradient of `ResizeBicubic` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBicubicGrad
         """
@@ -19580,10 +22606,26 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinear:
-        """Builds the op `ResizeBilinear`.
+        """Resizes images by bilinear interpolation, giving float32.
+
+        Args:
+            images: Shape [batch, height, width, channels].
+            size: The new height and width, as a vector.
+            align_corners: Whether the corner pixels of input and output coincide.
+            half_pixel_centers: Whether to sample at pixel centers, as most image
+                libraries do. It excludes `align_corners`.
 
         Outputs:
-            resized_images: A tensor of float32.
+            resized_images: Shape [batch, new height, new width, channels]. A tensor of
+                float32.
+
+        Example:
+            >>> row = np.float32([0, 4]).reshape(1, 1, 2, 1)
+            >>> ops.resize_bilinear(row, [1, 4]).numpy().ravel().tolist()
+            [0.0, 2.0, 4.0, 4.0]
+            >>> wide = ops.resize_bilinear(row, [1, 4], half_pixel_centers=True)
+            >>> wide.numpy().ravel().tolist()
+            [0.0, 1.0, 3.0, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBilinear
         """
@@ -19597,7 +22639,7 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinearGrad[T_Float]:
-        """Builds the op `ResizeBilinearGrad`.
+        """Computes the gradient of `ResizeBilinear` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBilinearGrad
         """
@@ -19611,7 +22653,22 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighbor[T_Real_but_UInt32Or64]:
-        """Builds the op `ResizeNearestNeighbor`.
+        """Resizes images by copying the nearest pixel, keeping their dtype.
+
+        Args:
+            images: Shape [batch, height, width, channels].
+            size: The new height and width, as a vector.
+            align_corners: Whether the corner pixels of input and output coincide.
+            half_pixel_centers: Whether to sample at pixel centers, as most image
+                libraries do. It excludes `align_corners`.
+
+        Outputs:
+            resized_images: Shape [batch, new height, new width, channels].
+
+        Example:
+            >>> row = np.int32([1, 2]).reshape(1, 1, 2, 1)
+            >>> ops.resize_nearest_neighbor(row, [1, 4]).numpy().ravel().tolist()
+            [1, 1, 2, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeNearestNeighbor
         """
@@ -19625,7 +22682,7 @@ class Ops(BaseOps):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighborGrad[T_Float_Int8Or32_UInt8]:
-        """Builds the op `ResizeNearestNeighborGrad`.
+        """Computes the gradient of `ResizeNearestNeighbor` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeNearestNeighborGrad
         """
@@ -19638,7 +22695,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorApplyGradient:
-        """Builds the stateful op `ResourceAccumulatorApplyGradient`.
+        """Adds a gradient to an accumulator unless its `local_step` is stale.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorApplyGradient
         """
@@ -19646,7 +22703,7 @@ class Ops(BaseOps):
     def resource_accumulator_num_accumulated(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> ResourceAccumulatorNumAccumulated:
-        """Builds the stateful op `ResourceAccumulatorNumAccumulated`.
+        """Counts the gradients that an accumulator now holds.
 
         Outputs:
             num_accumulated: A tensor of int32.
@@ -19661,7 +22718,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorSetGlobalStep:
-        """Builds the stateful op `ResourceAccumulatorSetGlobalStep`.
+        """Sets the step before which an accumulator drops gradients as stale.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorSetGlobalStep
         """
@@ -19674,7 +22731,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorTakeGradient[Dtype_Number_Quantized]:
-        """Builds the stateful op `ResourceAccumulatorTakeGradient`.
+        """Waits for `num_required` gradients, then empties an accumulator and gives
+        their mean or sum.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorTakeGradient
         """
@@ -19694,7 +22752,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdaMax:
-        """Builds the stateful op `ResourceApplyAdaMax`.
+        """Updates a resource variable by one step of AdaMax, the infinity-norm form of
+        Adam.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdaMax
         """
@@ -19712,7 +22771,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdadelta:
-        """Builds the stateful op `ResourceApplyAdadelta`.
+        """Updates a resource variable by one step of Adadelta.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdadelta
         """
@@ -19728,7 +22787,7 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagrad:
-        """Builds the stateful op `ResourceApplyAdagrad`.
+        """Updates a resource variable by one step of Adagrad, with no epsilon.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagrad
         """
@@ -19747,7 +22806,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdagradDA:
-        """Builds the stateful op `ResourceApplyAdagradDA`.
+        """Updates a resource variable by one step of Adagrad dual averaging.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagradDA
         """
@@ -19764,7 +22823,8 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagradV2:
-        """Builds the stateful op `ResourceApplyAdagradV2`.
+        """Updates a resource variable by one step of Adagrad, with `epsilon` in the
+        divisor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagradV2
         """
@@ -19786,7 +22846,32 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdam:
-        """Builds the stateful op `ResourceApplyAdam`.
+        """Updates a resource variable by one step of Adam.
+
+        It updates `m` and `v`, then subtracts `rate * m / (sqrt(v) + epsilon)`,
+        where `rate` is `lr * sqrt(1 - beta2_power) / (1 - beta1_power)`.
+
+        Args:
+            var: The handle of the variable to update.
+            m: The handle of the gradient's running mean.
+            v: The handle of the squared gradient's running mean.
+            beta1_power: `beta1` to the power of the step's number, which starts at 1.
+            beta2_power: `beta2` to the same power.
+            lr: The learning rate, as a scalar.
+            beta1: The share of `m` that is kept, as a scalar.
+            beta2: The share of `v` that is kept, as a scalar.
+            epsilon: A small scalar that is added to the root of `v`.
+            grad: The gradient, in the variable's shape.
+            use_locking: Whether to hold a lock, so that concurrent updates do not mix.
+            use_nesterov: Whether to look ahead with the momentum, as NAdam does.
+
+        Example:
+            >>> w, m, v = (ResourceVariable.create(ops, x) for x in (1.0, 0.0, 0.0))
+            >>> _ = ops.resource_apply_adam(
+            ...     w.handle, m.handle, v.handle, 0.9, 0.99, 0.1, 0.9, 0.99, 1e-8, 5
+            ... )
+            >>> w.numpy().item()
+            0.9
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdam
         """
@@ -19808,7 +22893,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdamWithAmsgrad:
-        """Builds the stateful op `ResourceApplyAdamWithAmsgrad`.
+        """Updates a resource variable by one step of AMSGrad, an Adam that keeps its
+        largest second moment.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdamWithAmsgrad
         """
@@ -19826,7 +22912,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAddSign:
-        """Builds the stateful op `ResourceApplyAddSign`.
+        """Updates a resource variable by one step of AddSign, which goes further where
+        gradient and average agree in sign.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAddSign
         """
@@ -19846,7 +22933,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyCenteredRMSProp:
-        """Builds the stateful op `ResourceApplyCenteredRMSProp`.
+        """Updates a resource variable by one step of centered RMSProp, which divides by
+        the gradient's deviation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyCenteredRMSProp
         """
@@ -19866,7 +22954,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrl:
-        """Builds the stateful op `ResourceApplyFtrl`.
+        """Updates a resource variable by one step of FTRL-Proximal.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyFtrl
         """
@@ -19887,7 +22975,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrlV2:
-        """Builds the stateful op `ResourceApplyFtrlV2`.
+        """Updates a resource variable by one step of FTRL-Proximal with L2 shrinkage.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyFtrlV2
         """
@@ -19901,7 +22989,21 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyGradientDescent:
-        """Builds the stateful op `ResourceApplyGradientDescent`.
+        """Updates a resource variable by one step of plain gradient descent (SGD).
+
+        The step is `var -= alpha * delta`.
+
+        Args:
+            var: The handle of the variable to update.
+            alpha: The learning rate, as a scalar.
+            delta: The gradient, in the variable's shape.
+            use_locking: Whether to hold a lock, so that concurrent updates do not mix.
+
+        Example:
+            >>> w = ResourceVariable.create(ops, [1.0, 2.0])
+            >>> _ = ops.resource_apply_gradient_descent(w.handle, 0.5, [1.0, -2.0])
+            >>> w.numpy().tolist()
+            [0.5, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyGradientDescent
         """
@@ -19918,7 +23020,8 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyKerasMomentum:
-        """Builds the stateful op `ResourceApplyKerasMomentum`.
+        """Updates a resource variable by one step of momentum, with `lr` inside the
+        velocity as in Keras.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyKerasMomentum
         """
@@ -19935,7 +23038,24 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyMomentum:
-        """Builds the stateful op `ResourceApplyMomentum`.
+        """Updates a resource variable by one step of gradient descent with momentum.
+
+        It sets `accum = momentum * accum + grad`, then `var -= lr * accum`.
+
+        Args:
+            var: The handle of the variable to update.
+            accum: The handle of the running sum of gradients, in the variable's shape.
+            lr: The learning rate, as a scalar.
+            grad: The gradient, in the variable's shape.
+            momentum: The share of `accum` that is kept, as a scalar.
+            use_locking: Whether to hold a lock, so that concurrent updates do not mix.
+            use_nesterov: Whether to step by `lr * (grad + momentum * accum)` instead.
+
+        Example:
+            >>> w, sums = (ResourceVariable.create(ops, x) for x in (1.0, 2.0))
+            >>> _ = ops.resource_apply_momentum(w.handle, sums.handle, 0.1, 1, 0.5)
+            >>> w.numpy().item(), sums.numpy().item()
+            (0.8, 2.0)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyMomentum
         """
@@ -19953,7 +23073,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyPowerSign:
-        """Builds the stateful op `ResourceApplyPowerSign`.
+        """Updates a resource variable by one step of PowerSign, which scales
+        exponentially by agreement in sign.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyPowerSign
         """
@@ -19970,7 +23091,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalAdagrad:
-        """Builds the stateful op `ResourceApplyProximalAdagrad`.
+        """Updates a resource variable by one step of proximal Adagrad, with L1 and L2
+        penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyProximalAdagrad
         """
@@ -19986,7 +23108,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalGradientDescent:
-        """Builds the stateful op `ResourceApplyProximalGradientDescent`.
+        """Updates a resource variable by one step of proximal gradient descent, with L1
+        and L2 penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyProximalGradientDescent
         """
@@ -20005,7 +23128,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyRMSProp:
-        """Builds the stateful op `ResourceApplyRMSProp`.
+        """Updates a resource variable by one step of RMSProp.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyRMSProp
         """
@@ -20040,7 +23163,7 @@ class Ops(BaseOps):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ResourceConditionalAccumulator:
-        """Builds the stateful op `ResourceConditionalAccumulator`.
+        """Creates an accumulator that gathers dense gradients and drops stale ones.
 
         Outputs:
             handle: A tensor of resource.
@@ -20056,7 +23179,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceCountUpTo[T_Int32Or64]:
-        """Builds the stateful op `ResourceCountUpTo`.
+        """Adds 1 to a scalar resource variable and gives its old value, failing once
+        that is `limit`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceCountUpTo
         """
@@ -20071,7 +23195,24 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> ResourceGather[Dtype_Any]:
-        """Builds the stateful op `ResourceGather`.
+        """Picks rows of a resource variable by `indices` without reading it all, as an
+        embedding lookup does.
+
+        Args:
+            resource: The variable's handle.
+            indices: Row numbers, in any shape.
+            dtype: The variable's dtype.
+            batch_dims: How many leading axes the variable and `indices` share as a
+                batch.
+            validate_indices: It has no effect.
+
+        Outputs:
+            output: The shape of `indices`, followed by that of a row.
+
+        Example:
+            >>> table = ResourceVariable.create(ops, [[1, 2], [3, 4]])
+            >>> ops.resource_gather(table.handle, [1, 1, 0], Int32).numpy().tolist()
+            [[3, 4], [3, 4], [1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceGather
         """
@@ -20084,7 +23225,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceGatherNd[Dtype_Any]:
-        """Builds the stateful op `ResourceGatherNd`.
+        """Picks elements or slices of a resource variable by their coordinates.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceGatherNd
         """
@@ -20097,7 +23238,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterAdd:
-        """Builds the stateful op `ResourceScatterAdd`.
+        """Adds `updates` to the rows at `indices` of a resource variable.
+
+        Args:
+            resource: The variable's handle.
+            indices: Row numbers; a row that is named twice gets both updates.
+            updates: One row for each index, or a scalar for all.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [0, 0, 0])
+            >>> _ = ops.resource_scatter_add(v.handle, [2, 0, 2], [1, 5, 1])
+            >>> v.numpy().tolist()
+            [5, 0, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterAdd
         """
@@ -20110,7 +23262,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterDiv:
-        """Builds the stateful op `ResourceScatterDiv`.
+        """Divides the rows at `indices` of a resource variable by `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterDiv
         """
@@ -20123,7 +23275,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterMax:
-        """Builds the stateful op `ResourceScatterMax`.
+        """Raises the rows at `indices` of a resource variable to at least `updates` (a
+        maximum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMax
         """
@@ -20136,7 +23289,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterMin:
-        """Builds the stateful op `ResourceScatterMin`.
+        """Lowers the rows at `indices` of a resource variable to at most `updates` (a
+        minimum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMin
         """
@@ -20149,7 +23303,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterMul:
-        """Builds the stateful op `ResourceScatterMul`.
+        """Multiplies the rows at `indices` of a resource variable by `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMul
         """
@@ -20164,7 +23318,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdAdd:
-        """Builds the stateful op `ResourceScatterNdAdd`.
+        """Adds `updates` to a resource variable's elements or slices at given
+        coordinates.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdAdd
         """
@@ -20179,7 +23334,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMax:
-        """Builds the stateful op `ResourceScatterNdMax`.
+        """Raises a resource variable's elements or slices at given coordinates to at
+        least `updates` (a maximum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdMax
         """
@@ -20194,7 +23350,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMin:
-        """Builds the stateful op `ResourceScatterNdMin`.
+        """Lowers a resource variable's elements or slices at given coordinates to at
+        most `updates` (a minimum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdMin
         """
@@ -20209,7 +23366,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdSub:
-        """Builds the stateful op `ResourceScatterNdSub`.
+        """Subtracts `updates` from a resource variable's elements or slices at given
+        coordinates.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdSub
         """
@@ -20224,7 +23382,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdUpdate:
-        """Builds the stateful op `ResourceScatterNdUpdate`.
+        """Overwrites a resource variable's elements or slices at given coordinates with
+        `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdUpdate
         """
@@ -20237,7 +23396,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterSub:
-        """Builds the stateful op `ResourceScatterSub`.
+        """Subtracts `updates` from the rows at `indices` of a resource variable.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterSub
         """
@@ -20250,7 +23409,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ResourceScatterUpdate:
-        """Builds the stateful op `ResourceScatterUpdate`.
+        """Overwrites the rows at `indices` of a resource variable with `updates`.
+
+        Args:
+            resource: The variable's handle.
+            indices: Row numbers; if one repeats, any of its updates may win.
+            updates: One row for each index, or a scalar for all.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [1, 2, 3])
+            >>> _ = ops.resource_scatter_update(v.handle, [2], [9])
+            >>> v.numpy().tolist()
+            [1, 2, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterUpdate
         """
@@ -20269,7 +23439,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdadelta:
-        """Builds the stateful op `ResourceSparseApplyAdadelta`.
+        """Updates chosen rows of a resource variable by one step of Adadelta.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdadelta
         """
@@ -20286,7 +23456,8 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagrad:
-        """Builds the stateful op `ResourceSparseApplyAdagrad`.
+        """Updates chosen rows of a resource variable by one step of Adagrad, with no
+        epsilon.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagrad
         """
@@ -20306,7 +23477,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradDA:
-        """Builds the stateful op `ResourceSparseApplyAdagradDA`.
+        """Updates chosen rows of a resource variable by one step of Adagrad dual
+        averaging.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagradDA
         """
@@ -20324,7 +23496,8 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradV2:
-        """Builds the stateful op `ResourceSparseApplyAdagradV2`.
+        """Updates chosen rows of a resource variable by one step of Adagrad, with
+        `epsilon` in the divisor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagradV2
         """
@@ -20345,7 +23518,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyCenteredRMSProp:
-        """Builds the stateful op `ResourceSparseApplyCenteredRMSProp`.
+        """Updates chosen rows of a resource variable by one step of centered RMSProp,
+        which divides by the gradient's deviation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyCenteredRMSProp
         """
@@ -20366,7 +23540,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrl:
-        """Builds the stateful op `ResourceSparseApplyFtrl`.
+        """Updates chosen rows of a resource variable by one step of FTRL-Proximal.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyFtrl
         """
@@ -20388,7 +23562,8 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrlV2:
-        """Builds the stateful op `ResourceSparseApplyFtrlV2`.
+        """Updates chosen rows of a resource variable by one step of FTRL-Proximal with
+        L2 shrinkage.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyFtrlV2
         """
@@ -20406,7 +23581,8 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyKerasMomentum:
-        """Builds the stateful op `ResourceSparseApplyKerasMomentum`.
+        """Updates chosen rows of a resource variable by one step of momentum, with `lr`
+        inside the velocity as in Keras.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyKerasMomentum
         """
@@ -20424,7 +23600,8 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyMomentum:
-        """Builds the stateful op `ResourceSparseApplyMomentum`.
+        """Updates chosen rows of a resource variable by one step of gradient descent
+        with momentum.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyMomentum
         """
@@ -20442,7 +23619,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalAdagrad:
-        """Builds the stateful op `ResourceSparseApplyProximalAdagrad`.
+        """Updates chosen rows of a resource variable by one step of proximal Adagrad,
+        with L1 and L2 penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyProximalAdagrad
         """
@@ -20459,7 +23637,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalGradientDescent:
-        """Builds the stateful op `ResourceSparseApplyProximalGradientDescent`.
+        """Updates chosen rows of a resource variable by one step of proximal gradient
+        descent, with L1 and L2 penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyProximalGradientDescent
         """
@@ -20479,7 +23658,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyRMSProp:
-        """Builds the stateful op `ResourceSparseApplyRMSProp`.
+        """Updates chosen rows of a resource variable by one step of RMSProp.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyRMSProp
         """
@@ -20499,7 +23678,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> ResourceStridedSliceAssign:
-        """Builds the stateful op `ResourceStridedSliceAssign`.
+        """Writes `value` into a strided slice of a resource variable.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceStridedSliceAssign
         """
@@ -20513,7 +23692,7 @@ class Ops(BaseOps):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> Restore[Dt_Any]:
-        """Builds the stateful op `Restore`.
+        """Reads one tensor from a checkpoint in the old V1 format; use `RestoreV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Restore
         """
@@ -20528,7 +23707,8 @@ class Ops(BaseOps):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> RestoreSlice[Dt_Any]:
-        """Builds the stateful op `RestoreSlice`.
+        """Reads a slice of one tensor from a checkpoint in the old V1 format; use
+        `RestoreV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RestoreSlice
         """
@@ -20542,13 +23722,24 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RestoreV2:
-        """Builds the stateful op `RestoreV2`.
+        """Loads named tensors, or slices of them, from a checkpoint.
 
         Args:
-            dtypes: Its length is at least 1.
+            prefix: The path that the checkpoint's files start with, as a scalar.
+            tensor_names: A vector with a name for each tensor.
+            shape_and_slices: For each name, "" for a whole tensor, or a shape and a
+                slice such as "4 2 0,2:-".
+            dtypes: The dtype that each tensor was saved with. Its length is at least 1.
 
         Outputs:
-            tensors: A list of tensors of dtypes `dtypes`, at least 1.
+            tensors: One tensor for each name. A list of tensors of dtypes `dtypes`, at
+                least 1.
+
+        Example:
+            >>> _ = ops.save_v2("./ckpt", ["w"], [""], [[1, 2]])
+            >>> (w,) = ops.restore_v2("./ckpt", ["w"], [""], [Int32])
+            >>> w.numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RestoreV2
         """
@@ -20562,7 +23753,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RetrieveAllTPUEmbeddingParameters:
-        """Builds the stateful op `RetrieveAllTPUEmbeddingParameters`.
+        """Downloads the weights and optimizer slots of all embedding tables from the
+        TPU.
 
         Args:
             NumTables: At least 1.
@@ -20588,7 +23780,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdadeltaParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingAdadeltaParameters`.
+        """Downloads an embedding table and its Adadelta accumulators and updates from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20608,7 +23801,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradMomentumParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingAdagradMomentumParameters`.
+        """Downloads an embedding table and its Adagrad accumulators and momenta from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20628,7 +23822,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingAdagradParameters`.
+        """Downloads an embedding table and its Adagrad accumulators from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20647,7 +23841,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingADAMParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingADAMParameters`.
+        """Downloads an embedding table and its Adam moments from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20667,7 +23861,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingCenteredRMSPropParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingCenteredRMSPropParameters`.
+        """Downloads an embedding table and its centered RMSProp slots from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20688,7 +23882,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFrequencyEstimatorParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`.
+        """Downloads an embedding table and its frequency estimator's last hit steps
+        from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20707,7 +23902,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFTRLParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingFTRLParameters`.
+        """Downloads an embedding table and its FTRL accumulators and linear terms from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20727,7 +23923,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMDLAdagradLightParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingMDLAdagradLightParameters`.
+        """Downloads an embedding table and its MDL Adagrad Light slots from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20748,7 +23944,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMomentumParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingMomentumParameters`.
+        """Downloads an embedding table and its momenta from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20767,7 +23963,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalAdagradParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingProximalAdagradParameters`.
+        """Downloads an embedding table and its proximal Adagrad accumulators from the
+        TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20786,7 +23983,7 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalYogiParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingProximalYogiParameters`.
+        """Downloads an embedding table and its proximal Yogi moments from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20806,7 +24003,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingRMSPropParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingRMSPropParameters`.
+        """Downloads an embedding table and its RMSProp mean squares and momenta from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20826,7 +24024,8 @@ class Ops(BaseOps):
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingStochasticGradientDescentParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`.
+        """Downloads an embedding table that plain gradient descent (SGD) trains from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -20841,7 +24040,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Reverse[T_Number_Bool_String]:
-        """Builds the op `Reverse`.
+        """Flips a tensor along the axes that a vector of booleans marks; use
+        `ReverseV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reverse
         """
@@ -20855,10 +24055,26 @@ class Ops(BaseOps):
         batch_dim: int = 0,
         name: str | None = None,
     ) -> ReverseSequence[T_Any]:
-        """Builds the op `ReverseSequence`.
+        """Reverses the first `seq_lengths` steps of each sequence in a batch, leaving
+        its padding in place.
+
+        Args:
+            input: A padded batch of sequences, of rank 2 or more.
+            seq_lengths: Each sequence's length, a vector with one element for each
+                batch entry.
+            seq_dim: The axis of the steps.
+            batch_dim: The axis of the batch.
+
+        Outputs:
+            output: The result, in the shape of `input`.
 
         Dtypes:
             Tlen: Literals are int64 if they fit.
+
+        Example:
+            >>> out = ops.reverse_sequence([[1, 2, 0], [3, 4, 5]], [2, 3], 1)
+            >>> out.numpy().tolist()
+            [[2, 1, 0], [5, 4, 3]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReverseSequence
         """
@@ -20870,10 +24086,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReverseV2[T_Number_Bool_String]:
-        """Builds the op `ReverseV2`.
+        """Flips a tensor, reversing the order of its elements along the given axes.
+
+        Args:
+            tensor: A tensor of rank 8 or less.
+            axis: The axes to flip, as a vector. Negative ones count from the end.
+
+        Outputs:
+            output: The flipped tensor, in the same shape.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.reverse_v2([[1, 2], [3, 4]], [1]).numpy().tolist()
+            [[2, 1], [4, 3]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReverseV2
         """
@@ -20887,7 +24114,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RewriteDataset:
-        """Builds the op `RewriteDataset`.
+        """Applies one named graph rewrite to a dataset's pipeline.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -20908,10 +24135,23 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFT`.
+        """Takes the fast Fourier transform of real values along the last axis, keeping
+        half the spectrum.
+
+        Args:
+            input: Signals along the last axis, at least `n` long. Longer ones are cut.
+            fft_length: The transform's length, as the vector `[n]`.
+            Tcomplex: The result's dtype: complex64 for float32, complex128 for float64.
+
+        Outputs:
+            output: The frequencies from zero up, of shape `[..., n // 2 + 1]`.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.real(ops.rfft([1.0, 1.0, 1.0, 1.0], [4])).numpy().tolist()
+            [4.0, 0.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT
         """
@@ -20924,7 +24164,8 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT2D[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFT2D`.
+        """Takes the 2-D Fourier transform of real values over the last two axes,
+        keeping half the spectrum.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
@@ -20940,7 +24181,8 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT3D[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFT3D`.
+        """Takes the 3-D Fourier transform of real values over the last three axes,
+        keeping half the spectrum.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
@@ -20957,7 +24199,8 @@ class Ops(BaseOps):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFTND[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFTND`.
+        """Takes the N-D Fourier transform of real values over `axes`, keeping half the
+        spectrum; runs only on a GPU.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
@@ -20968,7 +24211,7 @@ class Ops(BaseOps):
     def rgb_to_hsv(
         self, images: OperandLike[T_Float], *, name: str | None = None
     ) -> RGBToHSV[T_Float]:
-        """Builds the op `RGBToHSV`.
+        """Converts pixels from RGB to hue, saturation and value (HSV), all from 0 to 1.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -20983,7 +24226,20 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RightShift[T_Integer]:
-        """Builds the op `RightShift`.
+        """Shifts the bits of `x` right by `y` places, keeping the sign of a signed
+        integer.
+
+        Args:
+            x: The integers to shift, of any shape.
+            y: How many places to shift, from 0 to one below the bit width. It
+                broadcasts with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.right_shift([12, -8], 2).numpy().tolist()
+            [3, -2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RightShift
         """
@@ -20991,7 +24247,8 @@ class Ops(BaseOps):
     def rint(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Rint[T_Float]:
-        """Builds the op `Rint`.
+        """Rounds each float to the nearest whole number, with ties going to the even
+        one.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rint
         """
@@ -20999,7 +24256,9 @@ class Ops(BaseOps):
     def risc_abs(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscAbs[T_Float]:
-        """Builds the op `RiscAbs`."""
+        """Stands for the absolute value in the experimental RISC op set, and has no
+        kernel; use `Abs`.
+        """
 
     def risc_add(
         self,
@@ -21008,7 +24267,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscAdd[T_Float]:
-        """Builds the op `RiscAdd`."""
+        """Stands for addition in the experimental RISC op set, and has no kernel; use
+        `AddV2`.
+        """
 
     def risc_binary_arithmetic(
         self,
@@ -21018,7 +24279,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscBinaryArithmetic[T_Float]:
-        """Builds the op `RiscBinaryArithmetic`."""
+        """Stands for the arithmetic on two tensors that `op_type` picks in the
+        experimental RISC op set, and has no kernel.
+        """
 
     def risc_binary_comparison(
         self,
@@ -21028,7 +24291,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscBinaryComparison:
-        """Builds the op `RiscBinaryComparison`.
+        """Stands for the comparison of two tensors that `op_type` picks in the
+        experimental RISC op set, and has no kernel.
 
         Outputs:
             z: A tensor of bool.
@@ -21037,7 +24301,9 @@ class Ops(BaseOps):
     def risc_bitcast(
         self, x: OperandLike[SrcT_Any], DstT: type[DstT_Any], *, name: str | None = None
     ) -> RiscBitcast[DstT_Any]:
-        """Builds the op `RiscBitcast`."""
+        """Stands for reading bits as another dtype in the experimental RISC op set, and
+        has no kernel; use `Bitcast`.
+        """
 
     def risc_broadcast(
         self,
@@ -21046,7 +24312,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscBroadcast[T_Any]:
-        """Builds the op `RiscBroadcast`.
+        """Stands for broadcasting to a shape in the experimental RISC op set, and has
+        no kernel; use `BroadcastTo`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -21055,17 +24322,23 @@ class Ops(BaseOps):
     def risc_cast(
         self, x: OperandLike[SrcT_Any], DstT: type[DstT_Any], *, name: str | None = None
     ) -> RiscCast[DstT_Any]:
-        """Builds the op `RiscCast`."""
+        """Stands for conversion to another dtype in the experimental RISC op set, and
+        has no kernel; use `Cast`.
+        """
 
     def risc_ceil(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCeil[T_Float]:
-        """Builds the op `RiscCeil`."""
+        """Stands for rounding up in the experimental RISC op set, and has no kernel;
+        use `Ceil`.
+        """
 
     def risc_cholesky(
         self, input: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCholesky[T_Float]:
-        """Builds the op `RiscCholesky`."""
+        """Stands for Cholesky factoring in the experimental RISC op set, and has no
+        kernel; use `Cholesky`.
+        """
 
     def risc_concat(
         self,
@@ -21074,7 +24347,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscConcat[T_Any]:
-        """Builds the op `RiscConcat`.
+        """Stands for concatenation in the experimental RISC op set, and has no kernel;
+        use `ConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -21094,7 +24368,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscCondition[DstT_Float]:
-        """Builds the op `RiscCondition`."""
+        """Stands for a choice between two functions in the experimental RISC op set,
+        and has no kernel; use `If`.
+        """
 
     def risc_conv(
         self,
@@ -21106,12 +24382,16 @@ class Ops(BaseOps):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> RiscConv[T_Float]:
-        """Builds the op `RiscConv`."""
+        """Stands for 2-D convolution in the experimental RISC op set, and has no
+        kernel; use `Conv2D`.
+        """
 
     def risc_cos(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCos[T_Float]:
-        """Builds the op `RiscCos`."""
+        """Stands for the cosine in the experimental RISC op set, and has no kernel; use
+        `Cos`.
+        """
 
     def risc_div(
         self,
@@ -21120,7 +24400,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscDiv[T_Float]:
-        """Builds the op `RiscDiv`."""
+        """Stands for division in the experimental RISC op set, and has no kernel; use
+        `Div`.
+        """
 
     def risc_dot(
         self,
@@ -21131,17 +24413,22 @@ class Ops(BaseOps):
         transpose_b: bool = False,
         name: str | None = None,
     ) -> RiscDot[T_Float]:
-        """Builds the op `RiscDot`."""
+        """Stands for the matrix product in the experimental RISC op set, and has no
+        kernel; use `MatMul`.
+        """
 
     def risc_exp(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscExp[T_Float]:
-        """Builds the op `RiscExp`."""
+        """Stands for the exponential in the experimental RISC op set, and has no
+        kernel; use `Exp`.
+        """
 
     def risc_fft(
         self, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> RiscFft[Tcomplex_Complex]:
-        """Builds the op `RiscFft`.
+        """Stands for the Fourier transform in the experimental RISC op set, and has no
+        kernel; use `FFT`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -21150,7 +24437,9 @@ class Ops(BaseOps):
     def risc_floor(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscFloor[T_Float]:
-        """Builds the op `RiscFloor`."""
+        """Stands for rounding down in the experimental RISC op set, and has no kernel;
+        use `Floor`.
+        """
 
     def risc_gather(
         self,
@@ -21161,7 +24450,9 @@ class Ops(BaseOps):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> RiscGather[Tparams_Any]:
-        """Builds the op `RiscGather`."""
+        """Stands for picking slices by index in the experimental RISC op set, and has
+        no kernel; use `GatherV2`.
+        """
 
     def risc_imag(
         self,
@@ -21170,7 +24461,8 @@ class Ops(BaseOps):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> RiscImag[Tout_Float32Or64_default_Float32]:
-        """Builds the op `RiscImag`.
+        """Stands for the imaginary part in the experimental RISC op set, and has no
+        kernel; use `Imag`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
@@ -21179,7 +24471,8 @@ class Ops(BaseOps):
     def risc_is_finite(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscIsFinite:
-        """Builds the op `RiscIsFinite`.
+        """Stands for the test for finite values in the experimental RISC op set, and
+        has no kernel; use `IsFinite`.
 
         Outputs:
             y: A tensor of bool.
@@ -21188,12 +24481,15 @@ class Ops(BaseOps):
     def risc_log(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscLog[T_Float]:
-        """Builds the op `RiscLog`."""
+        """Stands for the natural logarithm in the experimental RISC op set, and has no
+        kernel; use `Log`.
+        """
 
     def risc_logical_and(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalAnd:
-        """Builds the op `RiscLogicalAnd`.
+        """Stands for logical AND in the experimental RISC op set, and has no kernel;
+        use `LogicalAnd`.
 
         Outputs:
             z: A tensor of bool.
@@ -21202,7 +24498,8 @@ class Ops(BaseOps):
     def risc_logical_not(
         self, x: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalNot:
-        """Builds the op `RiscLogicalNot`.
+        """Stands for logical NOT in the experimental RISC op set, and has no kernel;
+        use `LogicalNot`.
 
         Outputs:
             z: A tensor of bool.
@@ -21211,7 +24508,8 @@ class Ops(BaseOps):
     def risc_logical_or(
         self, x: OperandLike[Bool], y: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalOr:
-        """Builds the op `RiscLogicalOr`.
+        """Stands for logical OR in the experimental RISC op set, and has no kernel; use
+        `LogicalOr`.
 
         Outputs:
             z: A tensor of bool.
@@ -21224,7 +24522,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscMax[T_Float]:
-        """Builds the op `RiscMax`."""
+        """Stands for the larger of two values in the experimental RISC op set, and has
+        no kernel; use `Maximum`.
+        """
 
     def risc_min(
         self,
@@ -21233,7 +24533,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscMin[T_Float]:
-        """Builds the op `RiscMin`."""
+        """Stands for the smaller of two values in the experimental RISC op set, and has
+        no kernel; use `Minimum`.
+        """
 
     def risc_mul(
         self,
@@ -21242,12 +24544,16 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscMul[T_Float]:
-        """Builds the op `RiscMul`."""
+        """Stands for multiplication in the experimental RISC op set, and has no kernel;
+        use `Mul`.
+        """
 
     def risc_neg(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscNeg[T_Float]:
-        """Builds the op `RiscNeg`."""
+        """Stands for negation in the experimental RISC op set, and has no kernel; use
+        `Neg`.
+        """
 
     def risc_pad(
         self,
@@ -21257,7 +24563,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscPad[T_Float]:
-        """Builds the op `RiscPad`.
+        """Stands for padding with a constant in the experimental RISC op set, and has
+        no kernel; use `PadV2`.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
@@ -21273,7 +24580,8 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> RiscPool[T_Float]:
-        """Builds the op `RiscPool`.
+        """Stands for average or max pooling in the experimental RISC op set, and has no
+        kernel.
 
         Args:
             ksize: Its length is at least 4.
@@ -21287,12 +24595,15 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscPow[T_Float]:
-        """Builds the op `RiscPow`."""
+        """Stands for raising to a power in the experimental RISC op set, and has no
+        kernel; use `Pow`.
+        """
 
     def risc_random_uniform(
         self, shape: OperandLike[T_Int32Or64], *, seed: int = 0, name: str | None = None
     ) -> RiscRandomUniform:
-        """Builds the op `RiscRandomUniform`.
+        """Stands for drawing uniform random floats in the experimental RISC op set, and
+        has no kernel; use `RandomUniform`.
 
         Outputs:
             output: A tensor of float32.
@@ -21305,7 +24616,8 @@ class Ops(BaseOps):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> RiscReal[Tout_Float32Or64_default_Float32]:
-        """Builds the op `RiscReal`.
+        """Stands for the real part in the experimental RISC op set, and has no kernel;
+        use `Real`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
@@ -21319,7 +24631,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscReduce[T_Float]:
-        """Builds the op `RiscReduce`.
+        """Stands for a sum or mean along axes in the experimental RISC op set, and has
+        no kernel.
 
         Dtypes:
             Index: Literals are int32 if they fit.
@@ -21332,7 +24645,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscRem[T_Float]:
-        """Builds the op `RiscRem`."""
+        """Stands for the remainder of division in the experimental RISC op set, and has
+        no kernel; use `Mod`.
+        """
 
     def risc_reshape(
         self,
@@ -21341,7 +24656,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscReshape[T_Float]:
-        """Builds the op `RiscReshape`.
+        """Stands for reshaping in the experimental RISC op set, and has no kernel; use
+        `Reshape`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -21354,7 +24670,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscReverse[T_Float]:
-        """Builds the op `RiscReverse`.
+        """Stands for reversing along axes in the experimental RISC op set, and has no
+        kernel; use `ReverseV2`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -21368,7 +24685,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscScatter[T_Float]:
-        """Builds the op `RiscScatter`."""
+        """Stands for scattering values into a new tensor in the experimental RISC op
+        set, and has no kernel; use `ScatterNd`.
+        """
 
     def risc_shape(
         self,
@@ -21377,12 +24696,16 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> RiscShape[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `RiscShape`."""
+        """Stands for a tensor's shape in the experimental RISC op set, and has no
+        kernel; use `Shape`.
+        """
 
     def risc_sign(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscSign[T_Float]:
-        """Builds the op `RiscSign`."""
+        """Stands for the sign of a number in the experimental RISC op set, and has no
+        kernel; use `Sign`.
+        """
 
     def risc_slice(
         self,
@@ -21392,7 +24715,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscSlice[T_Float]:
-        """Builds the op `RiscSlice`."""
+        """Stands for cutting out a block in the experimental RISC op set, and has no
+        kernel; use `Slice`.
+        """
 
     def risc_sort(
         self,
@@ -21402,7 +24727,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscSort[T_Float]:
-        """Builds the op `RiscSort`.
+        """Stands for sorting along an axis in the experimental RISC op set, and has no
+        kernel.
 
         Dtypes:
             Index: Literals are int32 if they fit.
@@ -21415,7 +24741,9 @@ class Ops(BaseOps):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> RiscSqueeze[T_Any]:
-        """Builds the op `RiscSqueeze`."""
+        """Stands for dropping axes of size 1 in the experimental RISC op set, and has
+        no kernel; use `Squeeze`.
+        """
 
     def risc_sub(
         self,
@@ -21424,7 +24752,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscSub[T_Float]:
-        """Builds the op `RiscSub`."""
+        """Stands for subtraction in the experimental RISC op set, and has no kernel;
+        use `Sub`.
+        """
 
     def risc_transpose(
         self,
@@ -21433,7 +24763,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscTranspose[T_Any]:
-        """Builds the op `RiscTranspose`.
+        """Stands for permuting axes in the experimental RISC op set, and has no kernel;
+        use `Transpose`.
 
         Dtypes:
             Tperm: Literals are int32 if they fit.
@@ -21448,7 +24779,9 @@ class Ops(BaseOps):
         adjoint: bool = False,
         name: str | None = None,
     ) -> RiscTriangularSolve[T_Float]:
-        """Builds the op `RiscTriangularSolve`."""
+        """Stands for solving a triangular system in the experimental RISC op set, and
+        has no kernel; use `MatrixTriangularSolve`.
+        """
 
     def risc_unary(
         self,
@@ -21459,7 +24792,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RiscUnary[T_Float]:
-        """Builds the op `RiscUnary`."""
+        """Stands for the function of one tensor that `op_type` picks in the
+        experimental RISC op set, and has no kernel.
+        """
 
     def risc_while(
         self,
@@ -21471,7 +24806,8 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RiscWhile:
-        """Builds the stateful op `RiscWhile`.
+        """Stands for a while loop in the experimental RISC op set, and has no kernel;
+        use `While`.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -21488,7 +24824,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RngReadAndSkip:
-        """Builds the stateful op `RngReadAndSkip`.
+        """Moves a random generator's state variable on by `delta` draws, and gives its
+        earlier state.
 
         Outputs:
             value: A tensor of int64.
@@ -21504,7 +24841,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RngSkip:
-        """Builds the stateful op `RngSkip`.
+        """Moves a random generator's state variable on by `delta` draws, giving nothing
+        back.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RngSkip
         """
@@ -21517,7 +24855,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Roll[T_Any]:
-        """Builds the op `Roll`.
+        """Shifts elements along the given axes, wrapping those that fall off around to
+        the other end.
+
+        Args:
+            input: A tensor of rank 1 or more.
+            shift: How many places to move toward higher indices: a scalar, or one for
+                each axis given.
+            axis: The axis or axes to shift along, shaped as `shift`.
+
+        Outputs:
+            output: The shifted tensor, in the same shape.
+
+        Example:
+            >>> ops.roll([1, 2, 3, 4], 1, 0).numpy().tolist()
+            [4, 1, 2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Roll
         """
@@ -21525,7 +24877,18 @@ class Ops(BaseOps):
     def round(
         self, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Round[T_Float_Signed_Complex]:
-        """Builds the op `Round`.
+        """Rounds each element to the nearest whole number, ties to even; integers pass
+        through.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.round([0.5, 1.5, 2.5, 2.6]).numpy().tolist()
+            [0.0, 2.0, 2.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Round
         """
@@ -21539,7 +24902,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RpcCall:
-        """Builds the stateful op `RpcCall`.
+        """Starts a call to a method on a remote server, and gives a future for its
+        result.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -21552,7 +24916,7 @@ class Ops(BaseOps):
     def rpc_check_status(
         self, status_or: Operand[Resource], *, name: str | None = None
     ) -> RpcCheckStatus:
-        """Builds the stateful op `RpcCheckStatus`.
+        """Waits for a remote call to end, and gives its error code and message.
 
         Outputs:
             error_code: A tensor of int64.
@@ -21568,7 +24932,8 @@ class Ops(BaseOps):
         list_registered_methods: bool = False,
         name: str | None = None,
     ) -> RpcClient:
-        """Builds the stateful op `RpcClient`.
+        """Creates a gRPC client for `server_address`, and can list the server's
+        methods.
 
         Outputs:
             client: A tensor of resource.
@@ -21582,7 +24947,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RpcGetValue:
-        """Builds the stateful op `RpcGetValue`.
+        """Waits for a remote call to end, and gives the tensors that it returned.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -21591,7 +24956,7 @@ class Ops(BaseOps):
     def rpc_server(
         self, server_address: OperandLike[String], *, name: str | None = None
     ) -> RpcServer:
-        """Builds the stateful op `RpcServer`.
+        """Creates a gRPC server for `server_address`, which `RpcServerStart` starts.
 
         Outputs:
             server: A tensor of resource.
@@ -21608,7 +24973,7 @@ class Ops(BaseOps):
         input_specs: str | bytes = "",
         name: str | None = None,
     ) -> RpcServerRegister:
-        """Builds the stateful op `RpcServerRegister`.
+        """Offers the function `f` on an RPC server under `method_name`.
 
         Args:
             captured_inputs: A list of tensors of dtypes `Tin`.
@@ -21617,12 +24982,22 @@ class Ops(BaseOps):
     def rpc_server_start(
         self, server: Operand[Resource], *, name: str | None = None
     ) -> RpcServerStart:
-        """Builds the stateful op `RpcServerStart`."""
+        """Makes an RPC server listen for calls to its registered methods."""
 
     def rsqrt(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Rsqrt[T_Float_Complex]:
-        """Builds the op `Rsqrt`.
+        """Gives the reciprocal square root, `1 / sqrt(x)`, of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.rsqrt([4.0, 0.25]).numpy().tolist()
+            [0.5, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rsqrt
         """
@@ -21634,7 +25009,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RsqrtGrad[T_Float_Complex]:
-        """Builds the op `RsqrtGrad`.
+        """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RsqrtGrad
         """
@@ -21653,7 +25028,8 @@ class Ops(BaseOps):
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBox[T_Signed_UInt8]:
-        """Builds the stateful op `SampleDistortedBoundingBox`.
+        """Picks a random crop over an object, with `min_object_covered` as an attr; use
+        `SampleDistortedBoundingBoxV2`.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -21677,7 +25053,8 @@ class Ops(BaseOps):
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBoxV2[T_Signed_UInt8]:
-        """Builds the stateful op `SampleDistortedBoundingBoxV2`.
+        """Picks a random crop of an image that covers enough of one of its objects'
+        boxes.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -21698,7 +25075,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SamplingDataset:
-        """Builds the op `SamplingDataset`.
+        """Keeps each element of a dataset at random, with probability `rate`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -21719,7 +25096,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Save:
-        """Builds the stateful op `Save`.
+        """Writes named tensors to a checkpoint in the old V1 format; use `SaveV2`.
 
         Args:
             data: A list of tensors of dtypes `T`, at least 1.
@@ -21738,7 +25115,8 @@ class Ops(BaseOps):
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDataset:
-        """Builds the stateful op `SaveDataset`.
+        """Writes all of a dataset's elements to sharded files under `path`, for
+        `LoadDataset`.
 
         Args:
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
@@ -21759,7 +25137,8 @@ class Ops(BaseOps):
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDatasetV2:
-        """Builds the stateful op `SaveDatasetV2`.
+        """Gives a dataset that saves its input under `path` as it is read, so that
+        saving can be resumed.
 
         Args:
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
@@ -21782,7 +25161,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SaveSlices:
-        """Builds the stateful op `SaveSlices`.
+        """Writes slices of named tensors to a checkpoint in the old V1 format; use
+        `SaveV2`.
 
         Args:
             data: A list of tensors of dtypes `T`, at least 1.
@@ -21799,10 +25179,20 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SaveV2:
-        """Builds the stateful op `SaveV2`.
+        """Writes named tensors, or slices of them, to a checkpoint.
 
         Args:
-            tensors: A list of tensors of dtypes `dtypes`, at least 1.
+            prefix: The path that the checkpoint's files start with, as a scalar.
+            tensor_names: A vector with a name for each tensor.
+            shape_and_slices: For each name, "" for a whole tensor, or a shape and a
+                slice such as "4 2 0,2:-".
+            tensors: The tensors to save. A list of tensors of dtypes `dtypes`, at least
+                1.
+
+        Example:
+            >>> _ = ops.save_v2("./saved", ["w"], [""], [[1, 2]])
+            >>> ops.matching_files("saved.index").numpy().shape
+            (1,)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SaveV2
         """
@@ -21814,7 +25204,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ScalarSummary:
-        """Builds the op `ScalarSummary`.
+        """Serializes tagged numbers as a Summary message for TensorBoard.
 
         Outputs:
             summary: A tensor of string.
@@ -21833,7 +25223,8 @@ class Ops(BaseOps):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslate:
-        """Builds the op `ScaleAndTranslate`.
+        """Scales and shifts images, resampling with a Lanczos, Gaussian or other kernel
+        that can antialias.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -21852,7 +25243,7 @@ class Ops(BaseOps):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslateGrad:
-        """Builds the op `ScaleAndTranslateGrad`.
+        """Computes the gradient of `ScaleAndTranslate` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScaleAndTranslateGrad
         """
@@ -21871,7 +25262,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ScanDataset:
-        """Builds the op `ScanDataset`.
+        """Maps a dataset with `f` while carrying a state from each element to the next.
 
         Args:
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
@@ -21895,7 +25286,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterAdd[T_Number_Quantized]:
-        """Builds the op `ScatterAdd`.
+        """Adds `updates` to the rows at `indices` of a reference variable.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -21915,7 +25306,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterDiv[T_Number_Quantized]:
-        """Builds the op `ScatterDiv`.
+        """Divides the rows at `indices` of a reference variable by `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -21935,7 +25326,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMax[T_Float_Int32Or64]:
-        """Builds the op `ScatterMax`.
+        """Raises the rows at `indices` of a reference variable to at least `updates` (a
+        maximum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -21955,7 +25347,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMin[T_Float_Int32Or64]:
-        """Builds the op `ScatterMin`.
+        """Lowers the rows at `indices` of a reference variable to at most `updates` (a
+        minimum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -21975,7 +25368,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMul[T_Number_Quantized]:
-        """Builds the op `ScatterMul`.
+        """Multiplies the rows at `indices` of a reference variable by `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -21995,7 +25388,24 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNd[T_Any]:
-        """Builds the op `ScatterNd`.
+        """Builds a tensor of zeros with `updates` placed at `indices`, summing any
+        duplicates.
+
+        Args:
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            updates: One element or slice for each index, of shape `indices.shape[:-1] +
+                shape[d:]`.
+            shape: The result's shape, as a vector.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" skips
+                it. By default a CPU refuses and a GPU skips.
+
+        Outputs:
+            output: The new tensor.
+
+        Example:
+            >>> ops.scatter_nd([[2], [0], [2]], [1, 5, 3], [4]).numpy().tolist()
+            [5, 0, 4, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNd
         """
@@ -22010,7 +25420,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdAdd[T_Number_Quantized]:
-        """Builds the op `ScatterNdAdd`.
+        """Adds `updates` to a reference variable's elements or slices at given
+        coordinates.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22031,7 +25442,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMax[T_Number_Quantized]:
-        """Builds the op `ScatterNdMax`.
+        """Raises a reference variable's elements or slices at given coordinates to at
+        least `updates` (a maximum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22052,7 +25464,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMin[T_Number_Quantized]:
-        """Builds the op `ScatterNdMin`.
+        """Lowers a reference variable's elements or slices at given coordinates to at
+        most `updates` (a minimum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22072,7 +25485,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdNonAliasingAdd[T_Number_Quantized_Bool]:
-        """Builds the op `ScatterNdNonAliasingAdd`.
+        """Adds `updates` at `indices` of a tensor, reusing its memory only if nothing
+        else needs it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdNonAliasingAdd
         """
@@ -22087,7 +25501,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdSub[T_Number_Quantized]:
-        """Builds the op `ScatterNdSub`.
+        """Subtracts `updates` from a reference variable's elements or slices at given
+        coordinates.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22108,7 +25523,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdUpdate[T_Any]:
-        """Builds the op `ScatterNdUpdate`.
+        """Overwrites a reference variable's elements or slices at given coordinates
+        with `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22128,7 +25544,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterSub[T_Number_Quantized]:
-        """Builds the op `ScatterSub`.
+        """Subtracts `updates` from the rows at `indices` of a reference variable.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22148,7 +25564,7 @@ class Ops(BaseOps):
         use_locking: bool = True,
         name: str | None = None,
     ) -> ScatterUpdate[T_Any]:
-        """Builds the op `ScatterUpdate`.
+        """Overwrites the rows at `indices` of a reference variable with `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -22162,7 +25578,8 @@ class Ops(BaseOps):
     def sdca_fprint(
         self, input: OperandLike[String], *, name: str | None = None
     ) -> SdcaFprint:
-        """Builds the op `SdcaFprint`.
+        """Hashes each string to a 128-bit fingerprint, as two int64s, to identify SDCA
+        examples.
 
         Outputs:
             output: A tensor of int64.
@@ -22197,7 +25614,8 @@ class Ops(BaseOps):
         adaptative: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizer:
-        """Builds the op `SdcaOptimizer`.
+        """Trains a linear model by dual coordinate ascent, with the attr spelt
+        `adaptative`; use `SdcaOptimizerV2`.
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -22247,7 +25665,8 @@ class Ops(BaseOps):
         adaptive: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizerV2:
-        """Builds the op `SdcaOptimizerV2`.
+        """Computes a linear model's weight changes for a batch, by stochastic dual
+        coordinate ascent (SDCA).
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -22278,7 +25697,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SdcaShrinkL1:
-        """Builds the op `SdcaShrinkL1`.
+        """Shrinks the weights in reference variables toward zero by `l1` / `l2`, for
+        SDCA.
 
         Args:
             weights: A list of `num_features` mutable tensors of float32.
@@ -22293,7 +25713,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMax[T_Real]:
-        """Builds the op `SegmentMax`.
+        """Takes the maximum of the rows that share a segment id; the ids must be
+        sorted.
+
+        A segment with no rows gives 0.
+
+        Args:
+            data: The rows to combine, of shape `[n, ...]`.
+            segment_ids: Each row's segment, of shape `[n]`: sorted, and not negative.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
+
+        Example:
+            >>> ops.segment_max([1, 5, 3], [0, 0, 2]).numpy().tolist()
+            [5, 0, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMax
         """
@@ -22306,7 +25740,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMaxV2[T_Real]:
-        """Builds the op `SegmentMaxV2`.
+        """Takes the maximum of the rows in each of `num_segments` sorted segments; runs
+        only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -22321,7 +25756,20 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMean[T_Number_Quantized]:
-        """Builds the op `SegmentMean`.
+        """Averages the rows that share a segment id; the ids must be sorted.
+
+        A segment with no rows gives 0.
+
+        Args:
+            data: The rows to combine, of shape `[n, ...]`.
+            segment_ids: Each row's segment, of shape `[n]`: sorted, and not negative.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
+
+        Example:
+            >>> ops.segment_mean([1.0, 2.0, 5.0], [0, 0, 1]).numpy().tolist()
+            [1.5, 5.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMean
         """
@@ -22333,7 +25781,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMin[T_Real]:
-        """Builds the op `SegmentMin`.
+        """Takes the minimum of the rows that share a segment id; the ids must be
+        sorted.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMin
         """
@@ -22346,7 +25795,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentMinV2[T_Real]:
-        """Builds the op `SegmentMinV2`.
+        """Takes the minimum of the rows in each of `num_segments` sorted segments; runs
+        only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -22361,7 +25811,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentProd[T_Number_Quantized]:
-        """Builds the op `SegmentProd`.
+        """Multiplies together the rows that share a segment id; the ids must be sorted.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentProd
         """
@@ -22374,7 +25824,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentProdV2[T_Number_Quantized]:
-        """Builds the op `SegmentProdV2`.
+        """Multiplies together the rows in each of `num_segments` sorted segments; runs
+        only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -22389,7 +25840,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentSum[T_Number_Quantized]:
-        """Builds the op `SegmentSum`.
+        """Sums the rows that share a segment id; the ids must be sorted.
+
+        Args:
+            data: The rows to combine, of shape `[n, ...]`.
+            segment_ids: Each row's segment, of shape `[n]`: sorted, and not negative.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
+
+        Example:
+            >>> ops.segment_sum([1, 2, 5], [0, 0, 2]).numpy().tolist()
+            [3, 0, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentSum
         """
@@ -22402,7 +25864,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SegmentSumV2[T_Number_Quantized]:
-        """Builds the op `SegmentSumV2`.
+        """Sums the rows in each of `num_segments` sorted segments; runs only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -22418,7 +25880,24 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Select[T_Any]:
-        """Builds the op `Select`.
+        """Picks from `t` where `condition` is true, else from `e`; a vector condition
+        picks whole rows.
+
+        `SelectV2` broadcasts as NumPy does instead.
+
+        Args:
+            condition: A scalar, a tensor shaped as `t`, or a vector with one element
+                for each row of `t`.
+            t: The values to take where it is true.
+            e: The values to take where it is false, in the shape of `t`.
+
+        Outputs:
+            output: The picked values, in the shape of `t`.
+
+        Example:
+            >>> t, e = [[1, 2], [3, 4]], [[0, 0], [0, 0]]
+            >>> ops.select([True, False], t, e).numpy().tolist()
+            [[1, 2], [0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Select
         """
@@ -22431,7 +25910,20 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SelectV2[T_Any]:
-        """Builds the op `SelectV2`.
+        """Picks from `t` where `condition` is true, else from `e`, broadcasting like
+        NumPy's `where`.
+
+        Args:
+            condition: Booleans of any shape.
+            t: The values to take where it is true.
+            e: The values to take where it is false.
+
+        Outputs:
+            output: The picked values, in the shape that all three broadcast to.
+
+        Example:
+            >>> ops.select_v2([True, False], [[1, 2], [3, 4]], 0).numpy().tolist()
+            [[1, 0], [3, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelectV2
         """
@@ -22440,7 +25932,8 @@ class Ops(BaseOps):
     def self_adjoint_eig(
         self, input: OperandLike[T_Float16Or32Or64], *, name: str | None = None
     ) -> SelfAdjointEig[T_Float16Or32Or64]:
-        """Builds the op `SelfAdjointEig`.
+        """Was a symmetric eigendecomposition with one packed output, now removed; use
+        `SelfAdjointEigV2`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -22454,11 +25947,22 @@ class Ops(BaseOps):
         compute_v: bool = True,
         name: str | None = None,
     ) -> SelfAdjointEigV2[T_Complex_Float16Or32Or64]:
-        """Builds the op `SelfAdjointEigV2`.
+        """Finds the eigenvalues and eigenvectors of symmetric or Hermitian matrices.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`. Only their lower triangles are read.
+            compute_v: Whether to find the eigenvectors too. Otherwise `v` holds nothing
+                of use.
 
         Outputs:
-            e: A tensor of dtype `T`.
-            v: A tensor of dtype `T`.
+            e: The eigenvalues, ascending, of shape `[..., n]`. A tensor of dtype `T`.
+            v: The eigenvectors as columns, of shape `[..., n, n]`. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> e, v = ops.self_adjoint_eig_v2([[2.0, 1.0], [1.0, 2.0]])
+            >>> e.numpy().tolist()
+            [1.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelfAdjointEigV2
         """
@@ -22466,7 +25970,21 @@ class Ops(BaseOps):
     def selu(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Selu[T_Float]:
-        """Builds the op `Selu`.
+        """Applies the scaled exponential linear unit (SELU), the activation of
+        self-normalizing networks.
+
+        A positive `x` gives about `1.0507 * x`, and any other about `1.7581 *
+        (exp(x) - 1)`.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.selu([-1.0, 1.0]).numpy().tolist()
+            [-1.1113, 1.0507]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Selu
         """
@@ -22478,7 +25996,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SeluGrad[T_Float]:
-        """Builds the op `SeluGrad`.
+        """Gives the gradient of `Selu`, from that op's outputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SeluGrad
         """
@@ -22494,7 +26012,7 @@ class Ops(BaseOps):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Send:
-        """Builds the stateful op `Send`.
+        """Hands a tensor to the `Recv` op that waits for `tensor_name` on some device.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Send
         """
@@ -22507,7 +26025,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SendTPUEmbeddingGradients:
-        """Builds the stateful op `SendTPUEmbeddingGradients`.
+        """Hands the gradients of looked-up embeddings to the TPU engine, which updates
+        its tables.
 
         Args:
             inputs: A list of `N` tensors of float32, at least 1.
@@ -22523,7 +26042,8 @@ class Ops(BaseOps):
         external_state_policy: int = 0,
         name: str | None = None,
     ) -> SerializeIterator:
-        """Builds the stateful op `SerializeIterator`.
+        """Saves an iterator's position and buffers as a variant tensor, for a
+        checkpoint.
 
         Outputs:
             serialized: A tensor of variant.
@@ -22540,7 +26060,7 @@ class Ops(BaseOps):
         out_type: type[Out_type_String_Variant_default_String | String] = String,
         name: str | None = None,
     ) -> SerializeManySparse[Out_type_String_Variant_default_String]:
-        """Builds the op `SerializeManySparse`.
+        """Serializes each row of a batched sparse tensor as three strings or variants.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeManySparse
         """
@@ -22554,7 +26074,8 @@ class Ops(BaseOps):
         out_type: type[Out_type_String_Variant_default_String | String] = String,
         name: str | None = None,
     ) -> SerializeSparse[Out_type_String_Variant_default_String]:
-        """Builds the op `SerializeSparse`.
+        """Serializes a sparse tensor as three strings or variants: indices, values and
+        shape.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeSparse
         """
@@ -22562,7 +26083,7 @@ class Ops(BaseOps):
     def serialize_tensor(
         self, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> SerializeTensor:
-        """Builds the op `SerializeTensor`.
+        """Encodes a tensor, with its dtype and shape, as the bytes of a TensorProto.
 
         Outputs:
             serialized: A tensor of string.
@@ -22579,7 +26100,7 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SetSize:
-        """Builds the op `SetSize`.
+        """Counts the distinct values in each set on the last axis of a sparse tensor.
 
         Outputs:
             size: A tensor of int32.
@@ -22598,7 +26119,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SetStatsAggregatorDataset:
-        """Builds the stateful op `SetStatsAggregatorDataset`.
+        """Attaches a stats aggregator to a dataset, to collect what its steps report.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22618,7 +26139,18 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Shape[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `Shape`.
+        """Gives a tensor's shape at run time, as a vector of integers.
+
+        Args:
+            input: A tensor of any shape.
+            out_type: The dtype of the lengths.
+
+        Outputs:
+            output: The length of each axis.
+
+        Example:
+            >>> ops.shape([[1, 2, 3]]).numpy().tolist()
+            [1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Shape
         """
@@ -22630,13 +26162,20 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> ShapeN[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `ShapeN`.
+        """Gives the shapes of several tensors at run time, one vector for each.
 
         Args:
-            input: A list of `N` tensors of dtype `T`, at least 1.
+            input: Tensors of one dtype and any shapes. A list of `N` tensors of dtype
+                `T`, at least 1.
+            out_type: The dtype of the lengths.
 
         Outputs:
-            output: A list of `N` tensors of dtype `out_type`, at least 1.
+            output: Their shapes, in order. A list of `N` tensors of dtype `out_type`,
+                at least 1.
+
+        Example:
+            >>> [s.numpy().tolist() for s in ops.shape_n([[1, 2], [[3]]])]
+            [[2], [1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShapeN
         """
@@ -22653,7 +26192,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShardDataset:
-        """Builds the op `ShardDataset`.
+        """Keeps one in every `num_shards` elements of a dataset, starting at `index`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22674,7 +26213,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ShardedFilename:
-        """Builds the op `ShardedFilename`.
+        """Builds the file name of one shard, such as `base-00001-of-00004`.
 
         Outputs:
             filename: A tensor of string.
@@ -22689,7 +26228,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ShardedFilespec:
-        """Builds the op `ShardedFilespec`.
+        """Builds the glob pattern for all of a file's shards, such as
+        `base-?????-of-00004`.
 
         Outputs:
             filename: A tensor of string.
@@ -22711,7 +26251,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDataset:
-        """Builds the op `ShuffleAndRepeatDataset`.
+        """Shuffles a dataset through a buffer and repeats it `count` times, in one
+        step.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22739,7 +26280,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDatasetV2:
-        """Builds the stateful op `ShuffleAndRepeatDatasetV2`.
+        """Shuffles a dataset and repeats it `count` times, with a resource as the
+        source of seeds.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22765,15 +26307,30 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDataset:
-        """Builds the op `ShuffleDataset`.
+        """Shuffles a dataset by drawing at random from a buffer of `buffer_size`
+        elements.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            buffer_size: How many elements to draw from; only the dataset's full size
+                shuffles evenly.
+            seed: A scalar that makes the order repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            reshuffle_each_iteration: Whether each pass has a new order.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> mixed = ops.shuffle_dataset(ops.range_dataset(0, 3, 1), 3, 0, 0)
+            >>> it = iterator_of(ops, mixed)
+            >>> sorted(ops.iterator_get_next(it)[0].numpy().item() for _ in "abc")
+            [0, 1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShuffleDataset
         """
@@ -22789,7 +26346,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV2:
-        """Builds the stateful op `ShuffleDatasetV2`.
+        """Shuffles a dataset through a buffer, seeded only by a resource; use
+        `ShuffleDatasetV3`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22816,7 +26374,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV3:
-        """Builds the stateful op `ShuffleDatasetV3`.
+        """Shuffles a dataset through a buffer, with both seeds and a resource that
+        varies them for each pass.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22832,13 +26391,14 @@ class Ops(BaseOps):
     def shutdown_distributed_tpu(
         self, *, name: str | None = None
     ) -> ShutdownDistributedTPU:
-        """Builds the stateful op `ShutdownDistributedTPU`.
+        """Stops a system of TPU hosts that `ConfigureDistributedTPU` set up.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShutdownDistributedTPU
         """
 
     def shutdown_tpu_system(self, *, name: str | None = None) -> ShutdownTPUSystem:
-        """Builds the stateful op `ShutdownTPUSystem`.
+        """Shuts down the TPU system that DTensor set up, and tells whether that worked;
+        TPU only.
 
         Outputs:
             success: A tensor of bool.
@@ -22847,7 +26407,17 @@ class Ops(BaseOps):
     def sigmoid(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sigmoid[T_Float_Complex]:
-        """Builds the op `Sigmoid`.
+        """Applies the logistic sigmoid, `1 / (1 + exp(-x))`, to each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sigmoid([0.0, 1.0]).numpy().tolist()
+            [0.5, 0.7311]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sigmoid
         """
@@ -22859,7 +26429,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SigmoidGrad[T_Float_Complex]:
-        """Builds the op `SigmoidGrad`.
+        """Gives the gradient of `Sigmoid` from its output `y`, as `dy * y * (1 - y)`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SigmoidGrad
         """
@@ -22867,7 +26437,18 @@ class Ops(BaseOps):
     def sign(
         self, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Sign[T_Float_Signed_Complex]:
-        """Builds the op `Sign`.
+        """Gives the sign of each element: -1, 0 or 1, or `x / abs(x)` for a complex
+        number.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sign([-5, 0, 3]).numpy().tolist()
+            [-1, 0, 1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sign
         """
@@ -22875,7 +26456,17 @@ class Ops(BaseOps):
     def sin(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sin[T_Float_Complex]:
-        """Builds the op `Sin`.
+        """Takes the sine of each element, an angle in radians.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sin([0.0, np.pi / 2]).numpy().tolist()
+            [0.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sin
         """
@@ -22883,7 +26474,17 @@ class Ops(BaseOps):
     def sinh(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sinh[T_Float_Complex]:
-        """Builds the op `Sinh`.
+        """Takes the hyperbolic sine of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sinh([0.0, 1.0]).numpy().tolist()
+            [0.0, 1.1752]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sinh
         """
@@ -22895,7 +26496,18 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Size[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `Size`.
+        """Counts the elements of a tensor.
+
+        Args:
+            input: A tensor of any shape.
+            out_type: The dtype of the count.
+
+        Outputs:
+            output: The count, a scalar.
+
+        Example:
+            >>> ops.size([[1, 2, 3], [4, 5, 6]]).numpy().item()
+            6
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Size
         """
@@ -22910,7 +26522,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SkipDataset:
-        """Builds the op `SkipDataset`.
+        """Drops the first `count` elements of a dataset, and yields the rest.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22934,7 +26546,7 @@ class Ops(BaseOps):
         subsample: float = 0.001,
         name: str | None = None,
     ) -> Skipgram:
-        """Builds the stateful op `Skipgram`.
+        """Reads a text file into batches of word2vec skip-gram pairs, and is removed.
 
         Removed in GraphDef version 19.
 
@@ -22957,7 +26569,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SleepDataset:
-        """Builds the op `SleepDataset`.
+        """Waits `sleep_microseconds` before it yields each element of a dataset.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -22978,7 +26590,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Slice[T_Any]:
-        """Builds the op `Slice`.
+        """Cuts out a contiguous block of a tensor, given its start and size along each
+        axis.
+
+        Args:
+            input: The tensor to cut from.
+            begin: The first index along each axis, a vector with no negative values.
+            size: The length to take along each axis, a vector. With -1 it takes all the
+                rest.
+
+        Outputs:
+            output: The block, of the same rank.
+
+        Example:
+            >>> ops.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [1, -1]).numpy().tolist()
+            [[2, 3]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Slice
         """
@@ -22995,7 +26621,8 @@ class Ops(BaseOps):
         drop_remainder: bool = True,
         name: str | None = None,
     ) -> SlidingWindowDataset:
-        """Builds the op `SlidingWindowDataset`.
+        """Stacks sliding windows of a dataset's elements into batches, which may
+        overlap.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -23011,7 +26638,8 @@ class Ops(BaseOps):
     def snapshot(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Snapshot[T_Any]:
-        """Builds the op `Snapshot`.
+        """Gives a tensor's value in memory that no other tensor shares, copying it if
+        need be.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Snapshot
         """
@@ -23025,7 +26653,7 @@ class Ops(BaseOps):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotChunkDataset:
-        """Builds the op `SnapshotChunkDataset`.
+        """Yields the elements in one chunk file of a distributed snapshot.
 
         Args:
             output_types: Its length is at least 1.
@@ -23060,7 +26688,8 @@ class Ops(BaseOps):
         snapshot_name: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDataset:
-        """Builds the op `SnapshotDataset`.
+        """Stores a dataset on disk for later runs to read, with attrs for shards and
+        threads; use `SnapshotDatasetV2`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -23084,7 +26713,7 @@ class Ops(BaseOps):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetReader:
-        """Builds the op `SnapshotDatasetReader`.
+        """Yields the elements in one shard folder of a snapshot, from `start_index` on.
 
         Args:
             output_types: Its length is at least 1.
@@ -23115,7 +26744,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetV2:
-        """Builds the op `SnapshotDatasetV2`.
+        """Stores a dataset's elements on disk on the first run, and reads them from
+        there on later runs.
 
         Args:
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
@@ -23138,7 +26768,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SnapshotNestedDatasetReader:
-        """Builds the op `SnapshotNestedDatasetReader`.
+        """Makes a dataset whose elements are the datasets that read a snapshot's
+        shards.
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
@@ -23160,7 +26791,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> SobolSample[Dtype_Float32Or64_default_Float32]:
-        """Builds the op `SobolSample`.
+        """Makes `num_results` quasi-random Sobol points in the unit cube of `dim`
+        dimensions.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SobolSample
         """
@@ -23168,7 +26800,18 @@ class Ops(BaseOps):
     def softmax(
         self, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> Softmax[T_Float]:
-        """Builds the op `Softmax`.
+        """Turns scores (logits) into probabilities that sum to 1 along the last axis.
+
+        Args:
+            logits: Scores of shape `[..., classes]`.
+
+        Outputs:
+            softmax: The probabilities, in the same shape. Each is proportional to the
+                exponential of its score.
+
+        Example:
+            >>> ops.softmax([[0.0, 1.0]]).numpy().tolist()
+            [[0.2689, 0.7311]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softmax
         """
@@ -23180,11 +26823,25 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SoftmaxCrossEntropyWithLogits[T_Float]:
-        """Builds the op `SoftmaxCrossEntropyWithLogits`.
+        """Gives the cross-entropy loss between logits and label distributions, with its
+        gradient.
+
+        Args:
+            features: The logits (scores before any softmax), of shape `[batch,
+                classes]`.
+            labels: Of shape `[batch, classes]`. Each row is one-hot, or other
+                probabilities that sum to 1.
 
         Outputs:
-            loss: A tensor of dtype `T`.
-            backprop: A tensor of dtype `T`.
+            loss: Each example's loss, of shape `[batch]`. A tensor of dtype `T`.
+            backprop: The loss's gradient for `features`, in their shape. A tensor of
+                dtype `T`.
+
+        Example:
+            >>> logits, labels = [[0.0, 0.0]], [[0.0, 1.0]]
+            >>> loss, grad = ops.softmax_cross_entropy_with_logits(logits, labels)
+            >>> loss.numpy().tolist(), grad.numpy().tolist()
+            ([0.6931], [[0.5, -0.5]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftmaxCrossEntropyWithLogits
         """
@@ -23192,7 +26849,17 @@ class Ops(BaseOps):
     def softplus(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softplus[T_Float]:
-        """Builds the op `Softplus`.
+        """Applies softplus, `log(1 + exp(x))`, a smooth form of ReLU.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.softplus([0.0, 10.0]).numpy().tolist()
+            [0.6931, 10.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softplus
         """
@@ -23204,7 +26871,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SoftplusGrad[T_Float]:
-        """Builds the op `SoftplusGrad`.
+        """Gives the gradient of `Softplus`, as `gradients * sigmoid(features)`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftplusGrad
         """
@@ -23212,7 +26879,17 @@ class Ops(BaseOps):
     def softsign(
         self, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softsign[T_Float]:
-        """Builds the op `Softsign`.
+        """Applies softsign, `x / (1 + abs(x))`, which squashes values between -1 and 1.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.softsign([-1.0, 3.0]).numpy().tolist()
+            [-0.5, 0.75]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softsign
         """
@@ -23224,7 +26901,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SoftsignGrad[T_Float]:
-        """Builds the op `SoftsignGrad`.
+        """Gives the gradient of `Softsign`, as `gradients / (1 + abs(features)) ** 2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftsignGrad
         """
@@ -23246,7 +26923,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SortListOfSparseCoreCooTensors:
-        """Builds the op `SortListOfSparseCoreCooTensors`.
+        """Sorts lists of embedding ids for a TPU's SparseCore, and counts those for
+        each replica.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -23276,7 +26954,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SpaceToBatch[T_Any]:
-        """Builds the op `SpaceToBatch`.
+        """Pads a 4-D image and moves each position of its square blocks into the batch;
+        use `SpaceToBatchND`.
 
         Args:
             block_size: At least 2.
@@ -23295,11 +26974,28 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SpaceToBatchND[T_Any]:
-        """Builds the op `SpaceToBatchND`.
+        """Pads spatial axes and moves each position of their blocks into the batch, as
+        for dilated convolution.
+
+        Args:
+            input: Of shape `[batch, ...]`, with `m` spatial axes next.
+            block_shape: A block's length along each spatial axis, of shape `[m]`. It
+                must divide the padded length.
+            paddings: Of shape `[m, 2]`: how many zeros to add before and after each
+                spatial axis.
+
+        Outputs:
+            output: The batch is multiplied by a block's size, and each padded spatial
+                axis is divided.
 
         Dtypes:
             Tblock_shape: Literals are int32 if they fit.
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> out = ops.space_to_batch_nd([[1, 2, 3, 4]], [2], [[0, 0]])
+            >>> out.numpy().tolist()
+            [[1, 3], [2, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToBatchND
         """
@@ -23312,10 +27008,20 @@ class Ops(BaseOps):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> SpaceToDepth[T_Any]:
-        """Builds the op `SpaceToDepth`.
+        """Folds each square block of pixels into the channels of one pixel (pixel
+        unshuffle).
 
         Args:
-            block_size: At least 2.
+            input: Images of shape `[batch, h * b, w * b, c]`.
+            block_size: The side `b` of each square block, at least 2. At least 2.
+            data_format: The order of the axes. The shapes here are for NHWC.
+
+        Outputs:
+            output: Images of shape `[batch, h, w, c * b * b]`.
+
+        Example:
+            >>> ops.space_to_depth([[[[1], [2]], [[3], [4]]]], 2).numpy().tolist()
+            [[[[1, 2, 3, 4]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToDepth
         """
@@ -23331,7 +27037,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAccumulatorApplyGradient:
-        """Builds the op `SparseAccumulatorApplyGradient`.
+        """Adds a sparse gradient to an accumulator, by a reference handle, unless it is
+        stale.
 
         Args:
             handle: A mutable tensor of string.
@@ -23347,7 +27054,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAccumulatorTakeGradient[Dtype_Number_Quantized]:
-        """Builds the op `SparseAccumulatorTakeGradient`.
+        """Waits for `num_required` sparse gradients and takes their mean or sum, by a
+        reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -23372,7 +27080,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAdd[T_Number_Quantized]:
-        """Builds the op `SparseAdd`.
+        """Adds two sparse tensors of one shape, dropping sums whose magnitude is below
+        `thresh`.
 
         Outputs:
             sum_indices: A tensor of int64.
@@ -23391,7 +27100,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAddGrad[T_Number_Quantized]:
-        """Builds the op `SparseAddGrad`.
+        """Computes the gradients of `SparseAdd` for the values of both its inputs.
 
         Outputs:
             a_val_grad: A tensor of dtype `T`.
@@ -23414,7 +27123,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdadelta[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdadelta`.
+        """Updates chosen rows of a reference variable by one step of Adadelta.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23439,7 +27148,8 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagrad[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdagrad`.
+        """Updates chosen rows of a reference variable by one step of Adagrad, with no
+        epsilon.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23466,7 +27176,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdagradDA[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdagradDA`.
+        """Updates chosen rows of a reference variable by one step of Adagrad dual
+        averaging.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23492,7 +27203,8 @@ class Ops(BaseOps):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagradV2[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdagradV2`.
+        """Updates chosen rows of a reference variable by one step of Adagrad, with
+        `epsilon` in the divisor.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23520,7 +27232,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyCenteredRMSProp[T_Number_Quantized]:
-        """Builds the op `SparseApplyCenteredRMSProp`.
+        """Updates chosen rows of a reference variable by one step of centered RMSProp,
+        which divides by the gradient's deviation.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23550,7 +27263,7 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrl[T_Number_Quantized]:
-        """Builds the op `SparseApplyFtrl`.
+        """Updates chosen rows of a reference variable by one step of FTRL-Proximal.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23580,7 +27293,8 @@ class Ops(BaseOps):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrlV2[T_Number_Quantized]:
-        """Builds the op `SparseApplyFtrlV2`.
+        """Updates chosen rows of a reference variable by one step of FTRL-Proximal with
+        L2 shrinkage.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23606,7 +27320,8 @@ class Ops(BaseOps):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> SparseApplyMomentum[T_Number_Quantized]:
-        """Builds the op `SparseApplyMomentum`.
+        """Updates chosen rows of a reference variable by one step of gradient descent
+        with momentum.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23631,7 +27346,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalAdagrad[T_Number_Quantized]:
-        """Builds the op `SparseApplyProximalAdagrad`.
+        """Updates chosen rows of a reference variable by one step of proximal Adagrad,
+        with L1 and L2 penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23655,7 +27371,8 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalGradientDescent[T_Number_Quantized]:
-        """Builds the op `SparseApplyProximalGradientDescent`.
+        """Updates chosen rows of a reference variable by one step of proximal gradient
+        descent, with L1 and L2 penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23681,7 +27398,7 @@ class Ops(BaseOps):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyRMSProp[T_Number_Quantized]:
-        """Builds the op `SparseApplyRMSProp`.
+        """Updates chosen rows of a reference variable by one step of RMSProp.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -23705,7 +27422,8 @@ class Ops(BaseOps):
         binary_output: bool = False,
         name: str | None = None,
     ) -> SparseBincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `SparseBincount`.
+        """Counts or weighs each integer below `size`, in a sparse vector or each row of
+        a sparse matrix.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseBincount
         """
@@ -23719,7 +27437,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseConcat[T_Any]:
-        """Builds the op `SparseConcat`.
+        """Joins sparse tensors end to end along `concat_dim`.
 
         Args:
             indices: A list of `N` tensors of int64, at least 2.
@@ -23764,7 +27482,8 @@ class Ops(BaseOps):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> SparseConditionalAccumulator:
-        """Builds the stateful op `SparseConditionalAccumulator`.
+        """Creates an accumulator of sparse gradients that drops stale ones, with a
+        reference handle.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -23784,7 +27503,8 @@ class Ops(BaseOps):
         maxlength: int = -1,
         name: str | None = None,
     ) -> SparseCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
-        """Builds the op `SparseCountSparseOutput`.
+        """Counts how often each integer occurs in each row of a sparse tensor, as a
+        sparse bincount.
 
         Args:
             minlength: At least -1.
@@ -23812,7 +27532,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseCross[Out_type_Int64_String]:
-        """Builds the op `SparseCross`.
+        """Builds each row's feature crosses from sparse and dense columns, as strings
+        or as hashes.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -23841,7 +27562,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseCrossHashed:
-        """Builds the op `SparseCrossHashed`.
+        """Builds each row's feature crosses as hash buckets, with a choice of a salted
+        strong hash.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -23867,7 +27589,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseCrossV2:
-        """Builds the op `SparseCrossV2`.
+        """Builds each row's feature crosses as strings that are joined by `sep`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -23892,7 +27614,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseAdd[T_Number_Quantized]:
-        """Builds the op `SparseDenseCwiseAdd`.
+        """Adds a broadcast dense tensor to just the stored values of a sparse tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseAdd
         """
@@ -23906,7 +27628,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseDiv[T_Number_Quantized]:
-        """Builds the op `SparseDenseCwiseDiv`.
+        """Divides the stored values of a sparse tensor by a broadcast dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseDiv
         """
@@ -23920,7 +27642,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseMul[T_Number_Quantized]:
-        """Builds the op `SparseDenseCwiseMul`.
+        """Multiplies the stored values of a sparse tensor by a broadcast dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseMul
         """
@@ -23934,13 +27656,27 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRows[T_Any]:
-        """Builds the op `SparseFillEmptyRows`.
+        """Puts `default_value` in column 0 of each empty row of a sparse matrix.
+
+        Args:
+            indices: Shape [entries, 2].
+            values: One value for each entry.
+            dense_shape: The numbers of rows and columns.
+            default_value: The scalar that an empty row gets.
 
         Outputs:
-            output_indices: A tensor of int64.
-            output_values: A tensor of dtype `T`.
-            empty_row_indicator: A tensor of bool.
-            reverse_index_map: A tensor of int64.
+            output_indices: The old and new indices, sorted by row. A tensor of int64.
+            output_values: The values at those indices. A tensor of dtype `T`.
+            empty_row_indicator: For each row, whether it was empty. A tensor of bool.
+            reverse_index_map: For each old entry, its place in the output. A tensor of
+                int64.
+
+        Example:
+            >>> filled = ops.sparse_fill_empty_rows([[1, 2]], [7], [2, 3], -1)
+            >>> filled.output_indices.numpy().tolist()
+            [[0, 0], [1, 2]]
+            >>> filled.output_values.numpy().tolist()
+            [-1, 7]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseFillEmptyRows
         """
@@ -23952,7 +27688,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRowsGrad[T_Any]:
-        """Builds the op `SparseFillEmptyRowsGrad`.
+        """Computes the gradients of `SparseFillEmptyRows` for its values and its
+        default.
 
         Outputs:
             d_values: A tensor of dtype `T`.
@@ -23972,7 +27709,8 @@ class Ops(BaseOps):
         b_is_sparse: bool = False,
         name: str | None = None,
     ) -> SparseMatMul:
-        """Builds the op `SparseMatMul`.
+        """Multiplies two dense matrices by a method that is quicker when one is mostly
+        zeros.
 
         Outputs:
             product: A tensor of float32.
@@ -23993,7 +27731,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixAdd:
-        """Builds the op `SparseMatrixAdd`.
+        """Adds two CSR sparse matrices, scaled by `alpha` and `beta`; the CPU wheel has
+        no kernel for it.
 
         Outputs:
             c: A tensor of variant.
@@ -24014,7 +27753,7 @@ class Ops(BaseOps):
         conjugate_output: bool = False,
         name: str | None = None,
     ) -> SparseMatrixMatMul[T_Any]:
-        """Builds the op `SparseMatrixMatMul`.
+        """Multiplies a CSR sparse matrix by a dense matrix, giving a dense one.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatrixMatMul
         """
@@ -24022,7 +27761,8 @@ class Ops(BaseOps):
     def sparse_matrix_mul(
         self, a: Operand[Variant], b: OperandLike[T_Any], *, name: str | None = None
     ) -> SparseMatrixMul:
-        """Builds the op `SparseMatrixMul`.
+        """Scales a CSR sparse matrix by a scalar, or by one for each batch; the CPU
+        wheel has no kernel for it.
 
         Outputs:
             output: A tensor of variant.
@@ -24033,7 +27773,7 @@ class Ops(BaseOps):
     def sparse_matrix_nnz(
         self, sparse_matrix: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixNNZ:
-        """Builds the op `SparseMatrixNNZ`.
+        """Counts the stored entries of each CSR sparse matrix in a batch.
 
         Outputs:
             nnz: A tensor of int32.
@@ -24044,7 +27784,8 @@ class Ops(BaseOps):
     def sparse_matrix_ordering_amd(
         self, input: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixOrderingAMD:
-        """Builds the op `SparseMatrixOrderingAMD`.
+        """Finds an approximate minimum degree permutation, which keeps a Cholesky
+        factor sparse.
 
         Outputs:
             output: A tensor of int32.
@@ -24059,7 +27800,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmax:
-        """Builds the op `SparseMatrixSoftmax`.
+        """Takes the softmax of each row's stored values in a CSR matrix; the CPU wheel
+        has no kernel for it.
 
         Outputs:
             softmax: A tensor of variant.
@@ -24075,7 +27817,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmaxGrad:
-        """Builds the op `SparseMatrixSoftmaxGrad`.
+        """Computes the gradient of `SparseMatrixSoftmax`; the CPU wheel has no kernel
+        for it.
 
         Outputs:
             gradient: A tensor of variant.
@@ -24091,7 +27834,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixSparseCholesky:
-        """Builds the op `SparseMatrixSparseCholesky`.
+        """Finds the lower Cholesky factor of a CSR sparse matrix, reordered by
+        `permutation`.
 
         Outputs:
             output: A tensor of variant.
@@ -24111,7 +27855,7 @@ class Ops(BaseOps):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseMatrixSparseMatMul:
-        """Builds the op `SparseMatrixSparseMatMul`.
+        """Multiplies two CSR sparse matrices, giving a sparse one.
 
         Outputs:
             c: A tensor of variant.
@@ -24127,7 +27871,7 @@ class Ops(BaseOps):
         conjugate: bool = False,
         name: str | None = None,
     ) -> SparseMatrixTranspose:
-        """Builds the op `SparseMatrixTranspose`.
+        """Swaps the rows and columns of a CSR sparse matrix, and can conjugate it.
 
         Outputs:
             output: A tensor of variant.
@@ -24142,7 +27886,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseMatrixZeros:
-        """Builds the op `SparseMatrixZeros`.
+        """Makes a CSR sparse matrix with no stored entries; the CPU wheel has no kernel
+        for it.
 
         Outputs:
             sparse_matrix: A tensor of variant.
@@ -24160,7 +27905,8 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMax[T_Real]:
-        """Builds the op `SparseReduceMax`.
+        """Finds the largest stored value along axes of a sparse tensor, giving a dense
+        tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceMax
         """
@@ -24175,7 +27921,8 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMaxSparse[T_Real]:
-        """Builds the op `SparseReduceMaxSparse`.
+        """Finds the largest stored value along axes of a sparse tensor, giving a sparse
+        tensor.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -24195,7 +27942,7 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSum[T_Number_Quantized]:
-        """Builds the op `SparseReduceSum`.
+        """Sums a sparse tensor along axes, giving a dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceSum
         """
@@ -24210,7 +27957,7 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSumSparse[T_Number_Quantized]:
-        """Builds the op `SparseReduceSumSparse`.
+        """Sums a sparse tensor along axes, giving a sparse tensor.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -24228,11 +27975,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseReorder[T_Any]:
-        """Builds the op `SparseReorder`.
+        """Sorts a sparse tensor's entries by their indices, as most sparse ops require.
+
+        Args:
+            input_indices: Shape [entries, rank].
+            input_values: One value for each entry.
+            input_shape: The dense sizes, as a vector.
 
         Outputs:
-            output_indices: A tensor of int64.
-            output_values: A tensor of dtype `T`.
+            output_indices: The indices in row-major order. A tensor of int64.
+            output_values: The values in that order. A tensor of dtype `T`.
+
+        Example:
+            >>> indices, values = ops.sparse_reorder([[2], [0]], [7, 5], [3])
+            >>> indices.numpy().tolist(), values.numpy().tolist()
+            ([[0], [2]], [5, 7])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReorder
         """
@@ -24245,11 +28002,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseReshape:
-        """Builds the op `SparseReshape`.
+        """Works out a sparse tensor's indices under a new dense shape.
+
+        Args:
+            input_indices: Shape [entries, rank].
+            input_shape: The old dense sizes, as a vector.
+            new_shape: The new sizes, of which one may be -1 to be worked out.
 
         Outputs:
-            output_indices: A tensor of int64.
-            output_shape: A tensor of int64.
+            output_indices: Shape [entries, new rank], in the same order, so the values
+                still fit. A tensor of int64.
+            output_shape: The new sizes, with no -1. A tensor of int64.
+
+        Example:
+            >>> indices, shape = ops.sparse_reshape([[1, 2]], [2, 3], [-1])
+            >>> indices.numpy().tolist(), shape.numpy().tolist()
+            ([[5]], [6])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReshape
         """
@@ -24263,11 +28031,27 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMean[T_Float]:
-        """Builds the op `SparseSegmentMean`.
+        """Gathers rows by `indices` and averages those that share a sorted segment id.
+
+        Args:
+            data: The table of rows, of shape `[rows, ...]`.
+            indices: The rows to pick, of shape `[n]`.
+            segment_ids: The segment of each picked row, of shape `[n]`, sorted.
+            sparse_gradient: Asks TensorFlow's Python for a gradient that holds only the
+                picked rows.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
             Tsegmentids: Literals are int32 if they fit.
+
+        Example:
+            >>> table = [[1.0], [2.0], [4.0]]
+            >>> out = ops.sparse_segment_mean(table, [0, 2, 1], [0, 0, 1])
+            >>> out.numpy().tolist()
+            [[2.5], [2.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMean
         """
@@ -24281,7 +28065,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGrad[T_Float]:
-        """Builds the op `SparseSegmentMeanGrad`.
+        """Gives the gradient of `SparseSegmentMean` as a dense tensor of `output_dim0`
+        rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24299,7 +28084,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGradV2[T_Float, Tidx_Int32Or64]:
-        """Builds the op `SparseSegmentMeanGradV2`.
+        """Gives the gradient of `SparseSegmentMean` for only the gathered rows, with
+        their indices.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -24322,7 +28108,8 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMeanWithNumSegments[T_Float]:
-        """Builds the op `SparseSegmentMeanWithNumSegments`.
+        """Gathers rows by `indices` and averages them by sorted segment id into
+        `num_segments` rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24341,7 +28128,8 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtN[T_Float]:
-        """Builds the op `SparseSegmentSqrtN`.
+        """Gathers rows by `indices`, sums each sorted segment and divides by the square
+        root of its size.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24359,7 +28147,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGrad[T_Float]:
-        """Builds the op `SparseSegmentSqrtNGrad`.
+        """Gives the gradient of `SparseSegmentSqrtN` as a dense tensor of `output_dim0`
+        rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24377,7 +28166,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGradV2[T_Float, Tidx_Int32Or64]:
-        """Builds the op `SparseSegmentSqrtNGradV2`.
+        """Gives the gradient of `SparseSegmentSqrtN` for only the gathered rows, with
+        their indices.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -24400,7 +28190,8 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
-        """Builds the op `SparseSegmentSqrtNWithNumSegments`.
+        """Sums gathered rows into `num_segments` sorted segments, each divided by the
+        root of its size.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24419,11 +28210,27 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSum[T_Real]:
-        """Builds the op `SparseSegmentSum`.
+        """Gathers rows by `indices` and sums those that share a sorted segment id, as
+        an embedding bag does.
+
+        Args:
+            data: The table of rows, of shape `[rows, ...]`.
+            indices: The rows to pick, of shape `[n]`.
+            segment_ids: The segment of each picked row, of shape `[n]`, sorted.
+            sparse_gradient: Asks TensorFlow's Python for a gradient that holds only the
+                picked rows.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
             Tsegmentids: Literals are int32 if they fit.
+
+        Example:
+            >>> table = [[1.0], [2.0], [4.0]]
+            >>> ops.sparse_segment_sum(table, [0, 2, 1], [0, 0, 1]).numpy().tolist()
+            [[5.0], [2.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSum
         """
@@ -24437,7 +28244,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGrad[T_Float]:
-        """Builds the op `SparseSegmentSumGrad`.
+        """Gives the gradient of `SparseSegmentSum` as a dense tensor of `output_dim0`
+        rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24455,7 +28263,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGradV2[T_Float, Tidx_Int32Or64]:
-        """Builds the op `SparseSegmentSumGradV2`.
+        """Gives the gradient of `SparseSegmentSum` for only the gathered rows, with
+        their indices.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -24478,7 +28287,8 @@ class Ops(BaseOps):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
-        """Builds the op `SparseSegmentSumWithNumSegments`.
+        """Gathers rows by `indices` and sums them by sorted segment id into
+        `num_segments` rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -24498,7 +28308,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSlice[T_Any]:
-        """Builds the op `SparseSlice`.
+        """Cuts a block of a given `start` and `size` out of a sparse tensor.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -24517,7 +28327,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSliceGrad[T_Number_Quantized]:
-        """Builds the op `SparseSliceGrad`.
+        """Computes the gradient of `SparseSlice` for its input's values.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSliceGrad
         """
@@ -24530,7 +28340,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSoftmax[T_Float16Or32Or64]:
-        """Builds the op `SparseSoftmax`.
+        """Takes the softmax over just the stored values on the last axis of a sparse
+        tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSoftmax
         """
@@ -24542,14 +28353,28 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSoftmaxCrossEntropyWithLogits[T_Float]:
-        """Builds the op `SparseSoftmaxCrossEntropyWithLogits`.
+        """Gives the cross-entropy loss between logits and integer class labels, with
+        its gradient.
+
+        Args:
+            features: The logits (scores before any softmax), of shape `[batch,
+                classes]`.
+            labels: Each example's class, from 0 to `classes - 1`, of shape `[batch]`.
 
         Outputs:
-            loss: A tensor of dtype `T`.
-            backprop: A tensor of dtype `T`.
+            loss: Each example's loss, of shape `[batch]`. A tensor of dtype `T`.
+            backprop: The loss's gradient for `features`, in their shape. A tensor of
+                dtype `T`.
 
         Dtypes:
             Tlabels: Literals are int64 if they fit.
+
+        Example:
+            >>> loss, grad = ops.sparse_softmax_cross_entropy_with_logits(
+            ...     [[0.0, 0.0]], [1]
+            ... )
+            >>> loss.numpy().tolist(), grad.numpy().tolist()
+            ([0.6931], [[0.5, -0.5]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSoftmaxCrossEntropyWithLogits
         """
@@ -24565,7 +28390,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSparseMaximum[T_Real]:
-        """Builds the op `SparseSparseMaximum`.
+        """Takes the larger of two sparse tensors at each place, counting missing
+        entries as zero.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -24585,7 +28411,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSparseMinimum[T_Number_Quantized]:
-        """Builds the op `SparseSparseMinimum`.
+        """Takes the smaller of two sparse tensors at each place, counting missing
+        entries as zero.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -24604,7 +28431,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseSplit[T_Any]:
-        """Builds the op `SparseSplit`.
+        """Cuts a sparse tensor along an axis into `num_split` pieces of nearly equal
+        size.
 
         Args:
             num_split: At least 1.
@@ -24626,7 +28454,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseTensorDenseAdd[T_Number_Quantized]:
-        """Builds the op `SparseTensorDenseAdd`.
+        """Adds a sparse tensor to a dense one of the same shape, giving a dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorDenseAdd
         """
@@ -24642,10 +28470,26 @@ class Ops(BaseOps):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseTensorDenseMatMul[T_Any]:
-        """Builds the op `SparseTensorDenseMatMul`.
+        """Multiplies a sparse matrix by a dense matrix, giving a dense one.
+
+        Args:
+            a_indices: Shape [entries, 2]: the row and column of each entry.
+            a_values: One value for each entry.
+            a_shape: The sparse matrix's sizes, [m, k].
+            b: Shape [k, n].
+            adjoint_a: Whether to use the conjugate transpose of the sparse matrix.
+            adjoint_b: Whether to use the conjugate transpose of `b`.
+
+        Outputs:
+            product: Shape [m, n].
 
         Dtypes:
             Tindices: Literals are int64 if they fit.
+
+        Example:
+            >>> a = [[0, 1]], [2.0], [2, 2]
+            >>> ops.sparse_tensor_dense_mat_mul(*a, [[3.0], [4.0]]).numpy().tolist()
+            [[8.0], [0.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorDenseMatMul
         """
@@ -24658,7 +28502,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseTensorSliceDataset:
-        """Builds the stateful op `SparseTensorSliceDataset`.
+        """Yields each row of a sparse tensor, as its indices, values and shape.
 
         Outputs:
             handle: A tensor of variant.
@@ -24674,7 +28518,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseTensorToCSRSparseMatrix:
-        """Builds the op `SparseTensorToCSRSparseMatrix`.
+        """Converts a sparse tensor of rank 2 or 3 to compressed sparse row (CSR) form.
 
         Outputs:
             sparse_matrix: A tensor of variant.
@@ -24692,7 +28536,25 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToDense[T_Any]:
-        """Builds the op `SparseToDense`.
+        """Builds a dense tensor from indices and values, with `default_value`
+        everywhere else.
+
+        Args:
+            sparse_indices: Shape [entries, rank], or a vector or scalar if the result
+                is a vector.
+            output_shape: The sizes of the result, as a vector.
+            sparse_values: One value for each entry, or a scalar for all.
+            default_value: The scalar for all other places.
+            validate_indices: Whether to fail on indices that repeat or are out of
+                order.
+
+        Outputs:
+            dense: It has the shape `output_shape`.
+
+        Example:
+            >>> at = [[0, 1], [1, 0]]
+            >>> ops.sparse_to_dense(at, [2, 2], [5, 7], 0).numpy().tolist()
+            [[0, 5], [7, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseToDense
         """
@@ -24710,7 +28572,8 @@ class Ops(BaseOps):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToSparseSetOperation[T_Signed_String_UInt8Or16]:
-        """Builds the op `SparseToSparseSetOperation`.
+        """Takes the union, intersection or difference of sets on the last axis of two
+        sparse tensors.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -24723,7 +28586,7 @@ class Ops(BaseOps):
     def spence(
         self, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Spence[T_Float]:
-        """Builds the op `Spence`.
+        """Evaluates Spence's function, the dilogarithm of `1 - x`, at each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Spence
         """
@@ -24736,13 +28599,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Split[T_Any]:
-        """Builds the op `Split`.
+        """Splits a tensor into `num_split` equal parts along an axis.
 
         Args:
-            num_split: At least 1.
+            split_dim: The axis to cut, a scalar. A negative one counts from the end.
+            value: The tensor to split.
+            num_split: The number of parts, which must divide that axis's length. At
+                least 1.
 
         Outputs:
-            output: A list of `num_split` tensors of dtype `T`, at least 1.
+            output: The parts, in order, each of the same rank as `value`. A list of
+                `num_split` tensors of dtype `T`, at least 1.
+
+        Example:
+            >>> [x.numpy().tolist() for x in ops.split(0, [1, 2, 3, 4], 2)]
+            [[1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Split
         """
@@ -24759,7 +28630,8 @@ class Ops(BaseOps):
     ) -> SplitDedupData[
         Integer_type_Int32Or64_UInt32Or64, Float_type_Float_but_Float64
     ]:
-        """Builds the op `SplitDedupData`.
+        """Splits a TPU embedding's deduplication data into an integer tensor and a
+        float one.
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -24775,16 +28647,27 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SplitV[T_Any]:
-        """Builds the op `SplitV`.
+        """Splits a tensor along an axis into parts of the given sizes.
 
         Args:
-            num_split: At least 1.
+            value: The tensor to split.
+            size_splits: Each part's length, as a vector. One may be -1, to take the
+                rest.
+            split_dim: The axis to cut, a scalar. A negative one counts from the end.
+            num_split: The number of parts, which is the length of `size_splits`. At
+                least 1.
 
         Outputs:
-            output: A list of `num_split` tensors of dtype `T`, at least 1.
+            output: The parts, in order, each of the same rank as `value`. A list of
+                `num_split` tensors of dtype `T`, at least 1.
 
         Dtypes:
             Tlen: Literals are int64 if they fit.
+
+        Example:
+            >>> parts = ops.split_v([1, 2, 3, 4], [1, -1], 0, 2)
+            >>> [part.numpy().tolist() for part in parts]
+            [[1], [2, 3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SplitV
         """
@@ -24799,7 +28682,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SqlDataset:
-        """Builds the stateful op `SqlDataset`.
+        """Yields the rows that a SQL query finds in a SQLite database.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -24815,7 +28698,17 @@ class Ops(BaseOps):
     def sqrt(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sqrt[T_Float_Complex]:
-        """Builds the op `Sqrt`.
+        """Takes the square root of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sqrt([4.0, 2.0, -1.0]).numpy().tolist()
+            [2.0, 1.4142, nan]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sqrt
         """
@@ -24827,7 +28720,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SqrtGrad[T_Float_Complex]:
-        """Builds the op `SqrtGrad`.
+        """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SqrtGrad
         """
@@ -24835,7 +28728,17 @@ class Ops(BaseOps):
     def square(
         self, x: OperandLike[T_Number], *, name: str | None = None
     ) -> Square[T_Number]:
-        """Builds the op `Square`.
+        """Squares each element, giving `x * x`.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.square([-2, 3]).numpy().tolist()
+            [4, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Square
         """
@@ -24847,7 +28750,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SquaredDifference[T_Float_Complex_Int32Or64]:
-        """Builds the op `SquaredDifference`.
+        """Squares the difference between `x` and `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.squared_difference([1, 5], 3).numpy().tolist()
+            [4, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SquaredDifference
         """
@@ -24859,7 +28773,21 @@ class Ops(BaseOps):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> Squeeze[T_Any]:
-        """Builds the op `Squeeze`.
+        """Drops axes of length 1 from a tensor's shape.
+
+        Args:
+            input: A tensor of any shape.
+            squeeze_dims: The axes to drop, each of length 1. If it is empty, all such
+                axes go.
+
+        Outputs:
+            output: The same values, with fewer axes.
+
+        Example:
+            >>> ops.squeeze([[[1], [2]]]).numpy().tolist()
+            [1, 2]
+            >>> ops.squeeze([[[1], [2]]], squeeze_dims=[-1]).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Squeeze
         """
@@ -24871,7 +28799,8 @@ class Ops(BaseOps):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> Stack:
-        """Builds the stateful op `Stack`.
+        """Creates a last-in, first-out stack with a reference handle, unlike `Pack`,
+        which stacks tensors; use `StackV2`.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -24882,7 +28811,8 @@ class Ops(BaseOps):
     def stack_close(
         self, handle: Operand[String], *, name: str | None = None
     ) -> StackClose:
-        """Builds the op `StackClose`.
+        """Frees a stack resource and the tensors on it, by a reference handle; use
+        `StackCloseV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -24893,7 +28823,7 @@ class Ops(BaseOps):
     def stack_close_v2(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> StackCloseV2:
-        """Builds the stateful op `StackCloseV2`.
+        """Frees a stack resource and the tensors on it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackCloseV2
         """
@@ -24905,7 +28835,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StackPop[Elem_type_Any]:
-        """Builds the op `StackPop`.
+        """Takes the newest tensor off a stack resource, by a reference handle; use
+        `StackPopV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -24920,7 +28851,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StackPopV2[Elem_type_Any]:
-        """Builds the stateful op `StackPopV2`.
+        """Takes the newest tensor off a stack resource.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPopV2
         """
@@ -24933,7 +28864,8 @@ class Ops(BaseOps):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPush[T_Any]:
-        """Builds the op `StackPush`.
+        """Puts a tensor on a stack resource, and passes the tensor on, by a reference
+        handle; use `StackPushV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -24949,7 +28881,7 @@ class Ops(BaseOps):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPushV2[T_Any]:
-        """Builds the stateful op `StackPushV2`.
+        """Puts a tensor on a stack resource, and passes the tensor on.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPushV2
         """
@@ -24962,7 +28894,8 @@ class Ops(BaseOps):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> StackV2:
-        """Builds the stateful op `StackV2`.
+        """Creates a last-in, first-out stack resource, unlike `Pack`, which stacks
+        tensors.
 
         Outputs:
             handle: A tensor of resource.
@@ -24980,7 +28913,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Stage:
-        """Builds the stateful op `Stage`.
+        """Puts a tuple of tensors in a staging area, a light first-in, first-out
+        buffer.
 
         Args:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -25000,7 +28934,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageClear:
-        """Builds the stateful op `StageClear`.
+        """Drops every tuple in a staging area.
 
         Args:
             capacity: At least 0.
@@ -25020,7 +28954,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StagePeek:
-        """Builds the stateful op `StagePeek`.
+        """Reads the tuple at `index` in a staging area without removing it, waiting
+        until it is there.
 
         Args:
             dtypes: Its length is at least 1.
@@ -25043,7 +28978,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageSize:
-        """Builds the stateful op `StageSize`.
+        """Counts the tuples in a staging area.
 
         Args:
             capacity: At least 0.
@@ -25066,13 +29001,28 @@ class Ops(BaseOps):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> StatefulPartitionedCall:
-        """Builds the stateful op `StatefulPartitionedCall`.
+        """Calls a function that may have side effects, and whose ops may be spread over
+        several devices.
 
         Args:
-            args: A list of tensors of dtypes `Tin`.
+            args: The function's arguments. A list of tensors of dtypes `Tin`.
+            Tout: The dtypes of its results.
+            f: The function to call.
+            config: An outdated form of `config_proto`; leave it empty.
+            config_proto: A serialized ConfigProto for optimizing the body; it may be
+                empty.
+            executor_type: The executor that runs the body; empty means the default.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The function's results. A list of tensors of dtypes `Tout`.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, 2)
+            >>> def read(ops, handle):
+            ...     return ops.read_variable_op(handle, Int32)
+            >>> (y,) = ops.stateful_partitioned_call([v.handle], [Int32], read)
+            >>> y.numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulPartitionedCall
         """
@@ -25088,7 +29038,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> StatefulRandomBinomial[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
-        """Builds the stateful op `StatefulRandomBinomial`.
+        """Draws random binomial counts, advancing a generator's state variable.
 
         Dtypes:
             T: Literals are float64 if they fit.
@@ -25107,7 +29057,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormal[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulStandardNormal`.
+        """Draws standard normal floats from a state variable by Philox, and is removed;
+        use `StatefulStandardNormalV2`.
 
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
@@ -25126,7 +29077,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormalV2[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulStandardNormalV2`.
+        """Draws random standard normal floats, advancing a generator's state variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -25143,7 +29094,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulTruncatedNormal[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulTruncatedNormal`.
+        """Draws random standard normal floats within 2 of zero, advancing a generator's
+        state variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -25160,7 +29112,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulUniform[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulUniform`.
+        """Draws random floats uniformly from [0, 1), advancing a generator's state
+        variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -25177,7 +29130,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Any_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatefulUniformFullInt[Dtype_Any_default_UInt64]:
-        """Builds the stateful op `StatefulUniformFullInt`.
+        """Draws random integers from their dtype's whole range, advancing a generator's
+        state variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -25195,7 +29149,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatefulUniformInt[Dtype_Any]:
-        """Builds the stateful op `StatefulUniformInt`.
+        """Draws random integers from [`minval`, `maxval`), advancing a generator's
+        state variable.
 
         Dtypes:
             dtype: Literals are int64 if they fit.
@@ -25214,7 +29169,8 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessCase:
-        """Builds the op `StatelessCase`.
+        """Calls the function that `branch_index` picks among `branches`, which have no
+        side effects.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -25237,13 +29193,30 @@ class Ops(BaseOps):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessIf:
-        """Builds the op `StatelessIf`.
+        """Calls `then_branch` if `cond` is true and `else_branch` if not; neither has
+        side effects.
+
+        `opsmith.cond` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `Tin`.
+            cond: A scalar, which is true unless zero or empty.
+            input: The arguments that either branch gets. A list of tensors of dtypes
+                `Tin`.
+            Tout: The dtypes of the results.
+            then_branch: The function to call if `cond` is true.
+            else_branch: The function to call otherwise, with results of the same
+                dtypes.
+            output_shapes: The shapes of the results, if known.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The results of the branch that ran. A list of tensors of dtypes
+                `Tout`.
+
+        Example:
+            >>> keep, negate = lambda ops, x: x, lambda ops, x: -x
+            >>> (y,) = ops.stateless_if(False, [3], [Int32], keep, negate)
+            >>> y.numpy().item()
+            -3
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessIf
         """
@@ -25257,7 +29230,7 @@ class Ops(BaseOps):
         output_dtype: type[Output_dtype_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessMultinomial[Output_dtype_Int32Or64_default_Int64]:
-        """Builds the op `StatelessMultinomial`.
+        """Draws random class indices from each row of `logits`, as fixed by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -25276,7 +29249,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessParameterizedTruncatedNormal[Dtype_Float16Or32Or64]:
-        """Builds the op `StatelessParameterizedTruncatedNormal`.
+        """Draws random normal values with given means, deviations and bounds, as fixed
+        by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -25294,7 +29268,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessRandomBinomial[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
-        """Builds the op `StatelessRandomBinomial`.
+        """Draws random binomial counts for `counts` trials with chances `probs`, as
+        fixed by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -25311,7 +29286,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV2[Dtype_Float16Or32Or64]:
-        """Builds the op `StatelessRandomGammaV2`.
+        """Draws random values from gamma distributions of shape `alpha`, as fixed by
+        `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -25329,7 +29305,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV3[Dtype_Float16Or32Or64]:
-        """Builds the op `StatelessRandomGammaV3`.
+        """Draws random values from gamma distributions of shape `alpha`, as fixed by
+        `key` and `counter`.
 
         Dtypes:
             shape_dtype: Literals are int32 if they fit.
@@ -25340,7 +29317,7 @@ class Ops(BaseOps):
     def stateless_random_get_alg(
         self, *, name: str | None = None
     ) -> StatelessRandomGetAlg:
-        """Builds the stateful op `StatelessRandomGetAlg`.
+        """Gives the id of the random number algorithm that suits the device.
 
         Outputs:
             alg: A tensor of int32.
@@ -25351,14 +29328,23 @@ class Ops(BaseOps):
     def stateless_random_get_key_counter(
         self, seed: OperandLike[Tseed_Int32Or64], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounter:
-        """Builds the op `StatelessRandomGetKeyCounter`.
+        """Turns a seed of two integers into the `key` and `counter` that newer
+        stateless random ops take.
+
+        Args:
+            seed: A vector of two integers.
 
         Outputs:
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
+            key: Shape [1]. A tensor of uint64.
+            counter: Shape [2]. A tensor of uint64.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
+
+        Example:
+            >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
+            >>> key.numpy().shape, counter.numpy().shape
+            ((1,), (2,))
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGetKeyCounter
         """
@@ -25366,7 +29352,8 @@ class Ops(BaseOps):
     def stateless_random_get_key_counter_alg(
         self, seed: OperandLike[Tseed_Int32Or64], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounterAlg:
-        """Builds the op `StatelessRandomGetKeyCounterAlg`.
+        """Turns a seed into a `key`, a `counter` and the id of the device's random
+        number algorithm.
 
         Outputs:
             key: A tensor of uint64.
@@ -25387,7 +29374,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormal[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomNormal`.
+        """Draws random standard normal (Gaussian) floats, as fixed by `seed`.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -25406,10 +29393,27 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormalV2[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomNormalV2`.
+        """Draws random standard normal (Gaussian) floats, as fixed by `key` and
+        `counter`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            key: Shape [1], from `StatelessRandomGetKeyCounter`.
+            counter: Shape [2], from the same op.
+            alg: A scalar: 1 for Philox, 2 for ThreeFry (XLA only), 3 to let the device
+                choose.
+            dtype: The dtype of the result.
+
+        Outputs:
+            output: The same values whenever the inputs are the same.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
+            >>> ops.stateless_random_normal_v2([4], key, counter, 3).numpy().shape
+            (4,)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomNormalV2
         """
@@ -25423,7 +29427,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomPoisson[Dtype_Float16Or32Or64_Int32Or64]:
-        """Builds the op `StatelessRandomPoisson`.
+        """Draws random Poisson counts with rates `lam`, as fixed by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -25439,11 +29443,25 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniform[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomUniform`.
+        """Draws random floats uniformly from [0, 1), as fixed by `seed`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            seed: A vector of two integers.
+            dtype: The dtype of the result.
+
+        Outputs:
+            output: The same values whenever the inputs are the same.
 
         Dtypes:
             T: Literals are int32 if they fit.
             Tseed: Literals are int64 if they fit.
+
+        Example:
+            >>> first = ops.stateless_random_uniform([3], [1, 2]).numpy()
+            >>> again = ops.stateless_random_uniform([3], [1, 2]).numpy()
+            >>> np.array_equal(first, again)
+            True
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniform
         """
@@ -25456,7 +29474,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int32Or64_UInt32Or64_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullInt[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
-        """Builds the op `StatelessRandomUniformFullInt`.
+        """Draws random integers from their dtype's whole range, as fixed by `seed`.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -25475,7 +29493,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Int32Or64_UInt32Or64_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullIntV2[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
-        """Builds the op `StatelessRandomUniformFullIntV2`.
+        """Draws random integers from their dtype's whole range, as fixed by `key` and
+        `counter`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -25492,7 +29511,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformInt[Dtype_Int32Or64]:
-        """Builds the op `StatelessRandomUniformInt`.
+        """Draws random integers uniformly from [`minval`, `maxval`), as fixed by
+        `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -25511,7 +29531,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformIntV2[Dtype_Int32Or64_UInt32Or64]:
-        """Builds the op `StatelessRandomUniformIntV2`.
+        """Draws random integers uniformly from [`minval`, `maxval`), as fixed by `key`
+        and `counter`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -25529,10 +29550,26 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniformV2[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomUniformV2`.
+        """Draws random floats uniformly from [0, 1), as fixed by `key` and `counter`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            key: Shape [1], from `StatelessRandomGetKeyCounter`.
+            counter: Shape [2], from the same op.
+            alg: A scalar: 1 for Philox, 2 for ThreeFry (XLA only), 3 to let the device
+                choose.
+            dtype: The dtype of the result.
+
+        Outputs:
+            output: The same values whenever the inputs are the same.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
+            >>> ops.stateless_random_uniform_v2([4], key, counter, 3).numpy().shape
+            (4,)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformV2
         """
@@ -25550,7 +29587,8 @@ class Ops(BaseOps):
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> StatelessSampleDistortedBoundingBox[T_Signed_UInt8]:
-        """Builds the op `StatelessSampleDistortedBoundingBox`.
+        """Picks a random crop that covers enough of an object's box, the same for the
+        same `seed`.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -25569,7 +29607,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatelessShuffle[T_Any]:
-        """Builds the op `StatelessShuffle`.
+        """Puts the rows of a tensor in a random order that is fixed by `key` and
+        `counter`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessShuffle
         """
@@ -25582,7 +29621,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormal[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessTruncatedNormal`.
+        """Draws random standard normal floats within 2 of zero, as fixed by `seed`.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -25601,7 +29640,8 @@ class Ops(BaseOps):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormalV2[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessTruncatedNormalV2`.
+        """Draws random standard normal floats within 2 of zero, as fixed by `key` and
+        `counter`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -25619,13 +29659,27 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> StatelessWhile:
-        """Builds the op `StatelessWhile`.
+        """Loops, calling `body` for as long as `cond` gives true; neither has side
+        effects.
+
+        `opsmith.while_loop` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `T`.
+            input: The first values of the loop's variables. A list of tensors of dtypes
+                `T`.
+            cond: A function of the variables that tells whether to go on.
+            body: A function from the variables to their next values, in the same
+                dtypes.
+            output_shapes: The shapes that the variables keep, if known.
+            parallel_iterations: How many turns may overlap.
 
         Outputs:
-            output: A list of tensors of dtypes `T`.
+            output: The variables' last values. A list of tensors of dtypes `T`.
+
+        Example:
+            >>> small, double = lambda ops, n: n < 100, lambda ops, n: n * 2
+            >>> ops.stateless_while([1], small, double)[0].numpy().item()
+            128
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessWhile
         """
@@ -25637,7 +29691,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StaticRegexFullMatch:
-        """Builds the op `StaticRegexFullMatch`.
+        """Tells whether each whole string matches a regular expression that is given as
+        an attr.
 
         Outputs:
             output: A tensor of bool.
@@ -25654,10 +29709,21 @@ class Ops(BaseOps):
         replace_global: bool = True,
         name: str | None = None,
     ) -> StaticRegexReplace:
-        """Builds the op `StaticRegexReplace`.
+        """Substitutes `rewrite` for matches of a regular expression, both given as
+        attrs.
+
+        Args:
+            input: Strings of any shape.
+            pattern: A regular expression in RE2 syntax.
+            rewrite: The new text, in which `\\1` to `\\9` stand for groups.
+            replace_global: Whether to replace every match, or only the first.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.static_regex_replace(["a1b22"], "[0-9]+", "#").numpy().tolist()
+            [b'a#b#']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StaticRegexReplace
         """
@@ -25669,7 +29735,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandle:
-        """Builds the stateful op `StatsAggregatorHandle`.
+        """Creates an aggregator of dataset statistics, which `StatsAggregatorSummary`
+        reads.
 
         Outputs:
             handle: A tensor of resource.
@@ -25684,7 +29751,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandleV2:
-        """Builds the stateful op `StatsAggregatorHandleV2`.
+        """Creates an aggregator that sends dataset statistics to a summary writer.
 
         Outputs:
             handle: A tensor of resource.
@@ -25699,7 +29766,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StatsAggregatorSetSummaryWriter:
-        """Builds the stateful op `StatsAggregatorSetSummaryWriter`.
+        """Chooses the summary writer to which a stats aggregator reports.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatsAggregatorSetSummaryWriter
         """
@@ -25707,7 +29774,7 @@ class Ops(BaseOps):
     def stats_aggregator_summary(
         self, iterator: Operand[Resource], *, name: str | None = None
     ) -> StatsAggregatorSummary:
-        """Builds the stateful op `StatsAggregatorSummary`.
+        """Gives what a stats aggregator has collected, as a serialized Summary.
 
         Outputs:
             summary: A tensor of string.
@@ -25725,12 +29792,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StochasticCastToInt[Tout_Int8Or16Or32]:
-        """Builds the op `StochasticCastToInt`."""
+        """Casts floats to integers, rounding up or down at random by how near each is."""
 
     def stop_gradient(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> StopGradient[T_Any]:
-        """Builds the op `StopGradient`.
+        """Passes a tensor through, but lets no gradient flow back through it (detach).
+
+        Args:
+            input: A tensor of any shape.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.stop_gradient([1.0, 2.0]).numpy().tolist()
+            [1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StopGradient
         """
@@ -25749,7 +29826,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StoreMinibatchStatisticsInFdo:
-        """Builds the stateful op `StoreMinibatchStatisticsInFdo`.
+        """Records minibatches' id counts, to tune later compilations for a TPU's
+        SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -25774,7 +29852,31 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSlice[T_Any]:
-        """Builds the op `StridedSlice`.
+        """Slices a tensor by starts, stops and steps, as Python's `x[begin:end:stride]`
+        does.
+
+        Indexing an operand, as in `x[1, ::2]`, builds this op and its masks.
+
+        Args:
+            input: The tensor to slice.
+            begin: Where each entry of the index starts, a vector. Negative values count
+                from the end.
+            end: Where each entry stops short, a vector as long as `begin`.
+            strides: Each entry's step, a vector as long as `begin`. A negative one goes
+                backward.
+            begin_mask: Bit i leaves the start of entry i open, as in `[:3]`.
+            end_mask: Bit i leaves the end of entry i open, as in `[3:]`.
+            ellipsis_mask: Bit i makes entry i a `...`. At most one bit may be set.
+            new_axis_mask: Bit i makes entry i a new axis of length 1, as `None` does.
+            shrink_axis_mask: Bit i makes entry i the single index `begin[i]`, which
+                drops the axis.
+
+        Outputs:
+            output: The slice.
+
+        Example:
+            >>> ops.strided_slice([0, 1, 2, 3, 4], [1], [5], [2]).numpy().tolist()
+            [1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSlice
         """
@@ -25794,7 +29896,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceAssign[T_Any]:
-        """Builds the op `StridedSliceAssign`.
+        """Writes `value` into a strided slice of a reference variable.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -25820,7 +29922,8 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceGrad[T_Any]:
-        """Builds the op `StridedSliceGrad`.
+        """Gives the gradient of `StridedSlice`: zeros of `shape`, with `dy` in the
+        sliced positions.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSliceGrad
         """
@@ -25834,13 +29937,20 @@ class Ops(BaseOps):
         summarize: int = 3,
         name: str | None = None,
     ) -> StringFormat:
-        """Builds the op `StringFormat`.
+        """Builds one string by printing tensors into the placeholders of `template`.
 
         Args:
-            inputs: A list of tensors of dtypes `T`.
+            inputs: One tensor for each placeholder. A list of tensors of dtypes `T`.
+            template: The text around the tensors.
+            placeholder: What marks a tensor's place in `template`.
+            summarize: How many entries to show at each end of an axis; -1 for all.
 
         Outputs:
-            output: A tensor of string.
+            output: A scalar. A tensor of string.
+
+        Example:
+            >>> ops.string_format([[1, 2]], template="x = %s").numpy().item()
+            b'x = [1 2]'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringFormat
         """
@@ -25852,13 +29962,20 @@ class Ops(BaseOps):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> StringJoin:
-        """Builds the op `StringJoin`.
+        """Concatenates several string tensors element by element, with `separator`
+        between them.
 
         Args:
-            inputs: A list of `N` tensors of string.
+            inputs: Tensors of one shape; scalars among them are broadcast. A list of
+                `N` tensors of string.
+            separator: What goes between the parts.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the inputs' shape. A tensor of string.
+
+        Example:
+            >>> ops.string_join([["a", "b"], "txt"], separator=".").numpy().tolist()
+            [b'a.txt', b'b.txt']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringJoin
         """
@@ -25870,10 +29987,20 @@ class Ops(BaseOps):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> StringLength:
-        """Builds the op `StringLength`.
+        """Measures the length of each string, in bytes or in UTF-8 characters.
+
+        Args:
+            input: Strings of any shape.
+            unit: Whether to count bytes or UTF-8 characters.
 
         Outputs:
-            output: A tensor of int32.
+            output: It has the shape of `input`. A tensor of int32.
+
+        Example:
+            >>> ops.string_length(["caf\\xe9"]).numpy().tolist()
+            [5]
+            >>> ops.string_length(["caf\\xe9"], unit="UTF8_CHAR").numpy().tolist()
+            [4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringLength
         """
@@ -25885,10 +30012,18 @@ class Ops(BaseOps):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringLower:
-        """Builds the op `StringLower`.
+        """Converts each string to lower case, as ASCII or as UTF-8.
+
+        Args:
+            input: Strings of any shape.
+            encoding: "utf-8", or empty to change only ASCII letters.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.string_lower(["Hello", "OK"]).numpy().tolist()
+            [b'hello', b'ok']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringLower
         """
@@ -25906,7 +30041,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StringNGrams[Tsplits_Int32Or64]:
-        """Builds the op `StringNGrams`.
+        """Joins runs of neighbouring tokens in each row of a ragged tensor into
+        n-grams.
 
         Outputs:
             ngrams: A tensor of string.
@@ -25926,7 +30062,8 @@ class Ops(BaseOps):
         skip_empty: bool = True,
         name: str | None = None,
     ) -> StringSplit:
-        """Builds the op `StringSplit`.
+        """Splits strings into tokens at any one of the bytes in `delimiter`, giving a
+        sparse tensor.
 
         Outputs:
             indices: A tensor of int64.
@@ -25944,12 +30081,24 @@ class Ops(BaseOps):
         maxsplit: int = -1,
         name: str | None = None,
     ) -> StringSplitV2:
-        """Builds the op `StringSplitV2`.
+        """Splits strings into tokens at the whole string `sep`, or at whitespace,
+        giving a sparse tensor.
+
+        Args:
+            input: A vector of strings.
+            sep: A scalar. If empty, runs of whitespace split, and no token is empty.
+            maxsplit: If positive, the most cuts in each string.
 
         Outputs:
-            indices: A tensor of int64.
-            values: A tensor of string.
-            shape: A tensor of int64.
+            indices: Shape [tokens, 2]: each token's string, and its place in it. A
+                tensor of int64.
+            values: All the tokens, as a vector. A tensor of string.
+            shape: The number of strings, and the most tokens in any. A tensor of int64.
+
+        Example:
+            >>> split = ops.string_split_v2(["a,b", "c"], ",")
+            >>> split.values.numpy().tolist(), split.indices.numpy().tolist()
+            ([b'a', b'b', b'c'], [[0, 0], [0, 1], [1, 0]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringSplitV2
         """
@@ -25957,10 +30106,17 @@ class Ops(BaseOps):
     def string_strip(
         self, input: OperandLike[String], *, name: str | None = None
     ) -> StringStrip:
-        """Builds the op `StringStrip`.
+        """Trims the whitespace from both ends of each string.
+
+        Args:
+            input: Strings of any shape.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.string_strip(["  a b\\n"]).numpy().tolist()
+            [b'a b']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringStrip
         """
@@ -25972,7 +30128,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StringToHashBucket:
-        """Builds the op `StringToHashBucket`.
+        """Hashes each string to a bucket number with an older hash, which gives other
+        buckets than `StringToHashBucketFast`.
 
         Args:
             num_buckets: At least 1.
@@ -25986,13 +30143,21 @@ class Ops(BaseOps):
     def string_to_hash_bucket_fast(
         self, input: OperandLike[String], num_buckets: int, *, name: str | None = None
     ) -> StringToHashBucketFast:
-        """Builds the op `StringToHashBucketFast`.
+        """Hashes each string to a number below `num_buckets`, with a quick hash that
+        never changes.
 
         Args:
-            num_buckets: At least 1.
+            input: Strings of any shape.
+            num_buckets: How many buckets there are. At least 1.
 
         Outputs:
-            output: A tensor of int64.
+            output: It has the shape of `input`. A tensor of int64.
+
+        Example:
+            >>> words = ["cat", "dog", "cat"]
+            >>> a, b, c = ops.string_to_hash_bucket_fast(words, 1000).numpy()
+            >>> bool(a == c), bool(a == b)
+            (True, False)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringToHashBucketFast
         """
@@ -26005,7 +30170,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StringToHashBucketStrong:
-        """Builds the op `StringToHashBucketStrong`.
+        """Hashes each string to a number below `num_buckets`, with a keyed hash that
+        resists forced collisions.
 
         Args:
             num_buckets: At least 1.
@@ -26025,7 +30191,19 @@ class Ops(BaseOps):
         ] = Float32,
         name: str | None = None,
     ) -> StringToNumber[Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32]:
-        """Builds the op `StringToNumber`.
+        """Parses each string as an integer or a float, and fails on any that is not
+        one.
+
+        Args:
+            string_tensor: Numbers as text, in any shape.
+            out_type: The dtype to parse them as.
+
+        Outputs:
+            output: It has the shape of `string_tensor`.
+
+        Example:
+            >>> ops.string_to_number(["1.5", "-2e1"]).numpy().tolist()
+            [1.5, -20.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringToNumber
         """
@@ -26037,7 +30215,7 @@ class Ops(BaseOps):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringUpper:
-        """Builds the op `StringUpper`.
+        """Converts each string to upper case, as ASCII or as UTF-8.
 
         Outputs:
             output: A tensor of string.
@@ -26052,7 +30230,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Sub[T_Number]:
-        """Builds the op `Sub`.
+        """Subtracts `y` from `x` element by element, with broadcasting.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.sub([5, 1], 3).numpy().tolist()
+            [2, -2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sub
         """
@@ -26066,10 +30255,21 @@ class Ops(BaseOps):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> Substr:
-        """Builds the op `Substr`.
+        """Cuts from each string the substring of length `len` that starts at `pos`.
+
+        Args:
+            input: Strings of any shape.
+            pos: Where to start, as a scalar or for each string; negative counts from
+                the end.
+            len: The most to take, in the shape of `pos`; negative takes the rest.
+            unit: Whether to count bytes or UTF-8 characters.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the broadcast shape of `input` and `pos`. A tensor of string.
+
+        Example:
+            >>> ops.substr(["tensor", "op"], 1, 3).numpy().tolist()
+            [b'ens', b'p']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Substr
         """
@@ -26082,10 +30282,25 @@ class Ops(BaseOps):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Sum[T_Number_Quantized]:
-        """Builds the op `Sum`.
+        """Reduces a tensor to the sum of its elements along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.sum([[1, 2], [3, 4]], [0, 1]).numpy().item()
+            10
+            >>> ops.sum([[1, 2], [3, 4]], 1, keep_dims=True).numpy().tolist()
+            [[3], [7]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sum
         """
@@ -26097,7 +30312,8 @@ class Ops(BaseOps):
         container: str | bytes = "",
         name: str | None = None,
     ) -> SummaryWriter:
-        """Builds the stateful op `SummaryWriter`.
+        """Gives the handle of a summary writer, which `CreateSummaryFileWriter` then
+        sets up.
 
         Outputs:
             writer: A tensor of resource.
@@ -26113,12 +30329,30 @@ class Ops(BaseOps):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Svd[T_Complex_Float16Or32Or64]:
-        """Builds the op `Svd`.
+        """Factors each matrix into singular values and left and right singular vectors
+        (SVD).
+
+        Unlike NumPy, this gives `s` first and does not transpose `v`.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            compute_uv: Whether to find the vectors too. Otherwise `u` and `v` hold
+                nothing of use.
+            full_matrices: Whether `u` and `v` are square, instead of having `p`
+                columns.
 
         Outputs:
-            s: A tensor of dtype `T`.
-            u: A tensor of dtype `T`.
-            v: A tensor of dtype `T`.
+            s: The singular values, descending, of shape `[..., p]`, where `p` is
+                `min(m, n)`. A tensor of dtype `T`.
+            u: The left vectors as columns, of shape `[..., m, p]`. A tensor of dtype
+                `T`.
+            v: The right vectors as columns, of shape `[..., n, p]`. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> s, u, v = ops.svd([[3.0, 0.0], [0.0, -4.0], [0.0, 0.0]])
+            >>> s.numpy().tolist(), u.shape, v.shape
+            ([4.0, 3.0], (3, 2), (2, 2))
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Svd
         """
@@ -26130,11 +30364,28 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Switch[T_Any]:
-        """Builds the op `Switch`.
+        """Routes `data` to one of two outputs by `pred`, so that ops on the other do
+        not run.
+
+        It works only in a graph. For a new graph, `opsmith.cond` is simpler.
+
+        Args:
+            data: The tensor to route.
+            pred: A scalar.
 
         Outputs:
-            output_false: A tensor of dtype `T`.
-            output_true: A tensor of dtype `T`.
+            output_false: `data` if `pred` is false, and dead otherwise. A tensor of
+                dtype `T`.
+            output_true: `data` if `pred` is true, and dead otherwise. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> from opsmith.ops import Ops
+            >>> graph = Graph()
+            >>> ops = Ops(graph)
+            >>> with Session(graph) as session:
+            ...     print(session.run(ops.switch(7, True).output_true))
+            7
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Switch
         """
@@ -26147,7 +30398,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SymbolicGradient:
-        """Builds the op `SymbolicGradient`.
+        """Backpropagates through the function `f`, given its inputs and its outputs'
+        gradients.
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
@@ -26160,7 +30412,7 @@ class Ops(BaseOps):
         """
 
     def sync_device(self, *, name: str | None = None) -> SyncDevice:
-        """Builds the stateful op `SyncDevice`.
+        """Waits until a GPU has finished its queued work, and does nothing on a CPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SyncDevice
         """
@@ -26175,15 +30427,24 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeDataset:
-        """Builds the op `TakeDataset`.
+        """Keeps only the first `count` elements of a dataset.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            count: The most elements to keep, as a scalar; -1 keeps all.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> first = ops.take_dataset(ops.range_dataset(0, 100, 1), 2)
+            >>> ops.dataset_cardinality(first).numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TakeDataset
         """
@@ -26197,7 +30458,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TakeManySparseFromTensorsMap[Dtype_Any]:
-        """Builds the stateful op `TakeManySparseFromTensorsMap`.
+        """Removes sparse tensors from a shared map by their handles, and stacks them as
+        a batch.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -26218,7 +30480,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeWhileDataset:
-        """Builds the op `TakeWhileDataset`.
+        """Yields a dataset's elements until `predicate` first gives false.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -26235,7 +30497,17 @@ class Ops(BaseOps):
     def tan(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Tan[T_Float_Complex]:
-        """Builds the op `Tan`.
+        """Takes the tangent of each element, an angle in radians.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.tan([0.0, np.pi / 4]).numpy().tolist()
+            [0.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tan
         """
@@ -26243,7 +30515,17 @@ class Ops(BaseOps):
     def tanh(
         self, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Tanh[T_Float_Complex]:
-        """Builds the op `Tanh`.
+        """Takes the hyperbolic tangent of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.tanh([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.7616]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tanh
         """
@@ -26255,7 +30537,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TanhGrad[T_Float_Complex]:
-        """Builds the op `TanhGrad`.
+        """Gives the gradient of `Tanh` from its output `y`, as `dy * (1 - y * y)`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TanhGrad
         """
@@ -26268,7 +30550,7 @@ class Ops(BaseOps):
         var_name: str | bytes = "",
         name: str | None = None,
     ) -> TemporaryVariable[Dtype_Any]:
-        """Builds the stateful op `TemporaryVariable`.
+        """Creates a reference variable that lasts for only one run of the graph.
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -26288,7 +30570,8 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArray:
-        """Builds the stateful op `TensorArray`.
+        """Creates a TensorArray, a mutable array of tensors for use in loops, with a
+        reference handle, and is removed; use `TensorArrayV3`.
 
         Removed in GraphDef version 16; use TensorArrayV3.
 
@@ -26307,7 +30590,8 @@ class Ops(BaseOps):
     def tensor_array_close(
         self, handle: Operand[String], *, name: str | None = None
     ) -> TensorArrayClose:
-        """Builds the op `TensorArrayClose`.
+        """Frees a TensorArray and the tensors in it, by a reference handle, and is
+        removed; use `TensorArrayCloseV3`.
 
         Removed in GraphDef version 16; use TensorArrayCloseV3.
 
@@ -26323,7 +30607,8 @@ class Ops(BaseOps):
     def tensor_array_close_v2(
         self, handle: OperandLike[String], *, name: str | None = None
     ) -> TensorArrayCloseV2:
-        """Builds the op `TensorArrayCloseV2`.
+        """Frees a TensorArray and the tensors in it, by a string handle, and is
+        removed; use `TensorArrayCloseV3`.
 
         Removed in GraphDef version 26; use TensorArrayCloseV3.
 
@@ -26333,7 +30618,7 @@ class Ops(BaseOps):
     def tensor_array_close_v3(
         self, handle: Operand[Resource], *, name: str | None = None
     ) -> TensorArrayCloseV3:
-        """Builds the stateful op `TensorArrayCloseV3`.
+        """Frees a TensorArray and the tensors in it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayCloseV3
         """
@@ -26348,7 +30633,8 @@ class Ops(BaseOps):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcat[Dtype_Any]:
-        """Builds the op `TensorArrayConcat`.
+        """Joins a TensorArray's elements along axis 0, and gives their lengths, by a
+        reference handle, and is removed; use `TensorArrayConcatV3`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -26372,7 +30658,8 @@ class Ops(BaseOps):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV2[Dtype_Any]:
-        """Builds the op `TensorArrayConcatV2`.
+        """Joins a TensorArray's elements along axis 0, and gives their lengths, by a
+        string handle; use `TensorArrayConcatV3`.
 
         Args:
             element_shape_except0: None is an unknown rank.
@@ -26393,7 +30680,7 @@ class Ops(BaseOps):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV3[Dtype_Any]:
-        """Builds the stateful op `TensorArrayConcatV3`.
+        """Joins a TensorArray's elements along axis 0, and gives their lengths.
 
         Args:
             element_shape_except0: None is an unknown rank.
@@ -26418,7 +30705,8 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGather[Dtype_Any]:
-        """Builds the op `TensorArrayGather`.
+        """Stacks a TensorArray's elements at `indices` into one tensor, by a reference
+        handle, and is removed; use `TensorArrayGatherV3`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -26442,7 +30730,8 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV2[Dtype_Any]:
-        """Builds the op `TensorArrayGatherV2`.
+        """Stacks a TensorArray's elements at `indices` into one tensor, by a string
+        handle, and is removed; use `TensorArrayGatherV3`.
 
         Removed in GraphDef version 26; use TensorArrayGatherV3.
 
@@ -26462,7 +30751,7 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV3[Dtype_Any]:
-        """Builds the stateful op `TensorArrayGatherV3`.
+        """Stacks a TensorArray's elements at `indices` into one tensor.
 
         Args:
             element_shape: None is an unknown rank.
@@ -26479,7 +30768,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGrad:
-        """Builds the stateful op `TensorArrayGrad`.
+        """Finds or creates the TensorArray that collects another one's gradients, by a
+        reference handle, and is removed; use `TensorArrayGradV3`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -26498,7 +30788,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV2:
-        """Builds the stateful op `TensorArrayGradV2`.
+        """Finds or creates the TensorArray that collects another one's gradients, by a
+        string handle, and is removed; use `TensorArrayGradV3`.
 
         Removed in GraphDef version 26; use TensorArrayGradV3.
 
@@ -26516,7 +30807,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV3:
-        """Builds the stateful op `TensorArrayGradV3`.
+        """Finds or creates the TensorArray that collects another one's gradients.
 
         Outputs:
             grad_handle: A tensor of resource.
@@ -26534,7 +30825,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGradWithShape:
-        """Builds the stateful op `TensorArrayGradWithShape`.
+        """Finds or creates a TensorArray of gradients whose elements have extra leading
+        axes.
 
         Outputs:
             grad_handle: A tensor of resource.
@@ -26555,7 +30847,8 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayPack[Dtype_Any]:
-        """Builds the op `TensorArrayPack`.
+        """Stacks all of a TensorArray's elements, by a reference handle, and is
+        removed; use `TensorArrayGatherV3`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -26576,7 +30869,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayRead[Dtype_Any]:
-        """Builds the op `TensorArrayRead`.
+        """Reads the element at `index` of a TensorArray, by a reference handle, and is
+        removed; use `TensorArrayReadV3`.
 
         Removed in GraphDef version 16; use TensorArrayReadV3.
 
@@ -26596,7 +30890,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV2[Dtype_Any]:
-        """Builds the op `TensorArrayReadV2`.
+        """Reads the element at `index` of a TensorArray, by a string handle, and is
+        removed; use `TensorArrayReadV3`.
 
         Removed in GraphDef version 26; use TensorArrayReadV3.
 
@@ -26612,7 +30907,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV3[Dtype_Any]:
-        """Builds the stateful op `TensorArrayReadV3`.
+        """Reads the element at `index` of a TensorArray.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayReadV3
         """
@@ -26627,7 +30922,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayScatter:
-        """Builds the op `TensorArrayScatter`.
+        """Writes the rows of `value` into a TensorArray at `indices`, by a reference
+        handle, and is removed; use `TensorArrayScatterV3`.
 
         Removed in GraphDef version 19; use TensorArrayGradV3.
 
@@ -26652,7 +30948,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV2:
-        """Builds the op `TensorArrayScatterV2`.
+        """Writes the rows of `value` into a TensorArray at `indices`, by a string
+        handle, and is removed; use `TensorArrayScatterV3`.
 
         Removed in GraphDef version 26; use TensorArrayScatterV3.
 
@@ -26671,7 +30968,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV3:
-        """Builds the stateful op `TensorArrayScatterV3`.
+        """Writes the rows of `value` into a TensorArray at `indices`.
 
         Outputs:
             flow_out: A tensor of float32.
@@ -26687,7 +30984,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySize:
-        """Builds the op `TensorArraySize`.
+        """Counts the places in a TensorArray, by a reference handle, and is removed;
+        use `TensorArraySizeV3`.
 
         Removed in GraphDef version 16; use TensorArraySizeV3.
 
@@ -26708,7 +31006,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV2:
-        """Builds the op `TensorArraySizeV2`.
+        """Counts the places in a TensorArray, by a string handle, and is removed; use
+        `TensorArraySizeV3`.
 
         Removed in GraphDef version 26; use TensorArraySizeV3.
 
@@ -26725,7 +31024,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV3:
-        """Builds the stateful op `TensorArraySizeV3`.
+        """Counts the places in a TensorArray.
 
         Outputs:
             size: A tensor of int32.
@@ -26745,7 +31044,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySplit:
-        """Builds the op `TensorArraySplit`.
+        """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a
+        TensorArray, by a reference handle, and is removed; use `TensorArraySplitV3`.
 
         Removed in GraphDef version 16; use TensorArraySplitV3.
 
@@ -26770,7 +31070,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV2:
-        """Builds the op `TensorArraySplitV2`.
+        """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a
+        TensorArray, by a string handle, and is removed; use `TensorArraySplitV3`.
 
         Removed in GraphDef version 26; use TensorArraySplitV3.
 
@@ -26789,7 +31090,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV3:
-        """Builds the stateful op `TensorArraySplitV3`.
+        """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a
+        TensorArray.
 
         Outputs:
             flow_out: A tensor of float32.
@@ -26808,7 +31110,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayUnpack:
-        """Builds the op `TensorArrayUnpack`.
+        """Writes all rows of `value` to a TensorArray, by a reference handle, and is
+        removed; use `TensorArrayScatterV3`.
 
         Removed in GraphDef version 20; use TensorArrayScatterV3.
 
@@ -26833,7 +31136,8 @@ class Ops(BaseOps):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV2:
-        """Builds the stateful op `TensorArrayV2`.
+        """Creates a TensorArray, a mutable array of tensors for use in loops, with a
+        string handle, and is removed; use `TensorArrayV3`.
 
         Removed in GraphDef version 26; use TensorArrayV3.
 
@@ -26858,7 +31162,7 @@ class Ops(BaseOps):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV3:
-        """Builds the stateful op `TensorArrayV3`.
+        """Creates a TensorArray, a mutable array of tensors for use in loops.
 
         Args:
             element_shape: None is an unknown rank.
@@ -26882,7 +31186,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayWrite:
-        """Builds the op `TensorArrayWrite`.
+        """Writes a tensor at `index` of a TensorArray, by a reference handle, and is
+        removed; use `TensorArrayWriteV3`.
 
         Removed in GraphDef version 16; use TensorArrayWriteV3.
 
@@ -26907,7 +31212,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV2:
-        """Builds the op `TensorArrayWriteV2`.
+        """Writes a tensor at `index` of a TensorArray, by a string handle, and is
+        removed; use `TensorArrayWriteV3`.
 
         Removed in GraphDef version 26; use TensorArrayWriteV3.
 
@@ -26926,7 +31232,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV3:
-        """Builds the stateful op `TensorArrayWriteV3`.
+        """Writes a tensor at `index` of a TensorArray.
 
         Outputs:
             flow_out: A tensor of float32.
@@ -26942,7 +31248,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TensorDataset:
-        """Builds the stateful op `TensorDataset`.
+        """Makes a dataset whose one element is the given tensors, whole.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
@@ -26963,7 +31269,8 @@ class Ops(BaseOps):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorListConcat[Element_dtype_Any]:
-        """Builds the op `TensorListConcat`.
+        """Joins a tensor list's elements along axis 0, with `element_shape` as an attr;
+        use `TensorListConcatV2`.
 
         Args:
             element_shape: None is an unknown rank.
@@ -26983,7 +31290,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListConcatLists:
-        """Builds the op `TensorListConcatLists`.
+        """Appends each tensor list in `input_b` to the matching list in `input_a`.
 
         Outputs:
             output: A tensor of variant.
@@ -27000,7 +31307,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListConcatV2[Element_dtype_Any]:
-        """Builds the op `TensorListConcatV2`.
+        """Joins a tensor list's elements along axis 0, and gives their lengths.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
@@ -27016,7 +31323,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListElementShape[Shape_type_Int32Or64]:
-        """Builds the op `TensorListElementShape`.
+        """Gives the shape that a tensor list declares for its elements, with -1 for
+        what is unknown.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListElementShape
         """
@@ -27028,10 +31336,20 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListFromTensor:
-        """Builds the op `TensorListFromTensor`.
+        """Unstacks a tensor along axis 0 into a tensor list.
+
+        Args:
+            tensor: Each slice on its axis 0 becomes an element.
+            element_shape: The elements' shape as a vector, with -1 for an unknown size;
+                a scalar -1 for any shape.
 
         Outputs:
-            output_handle: A tensor of variant.
+            output_handle: The new list, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4], [5, 6]], [2])
+            >>> ops.tensor_list_length(rows).numpy().item()
+            3
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListFromTensor
         """
@@ -27045,7 +31363,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListGather[Element_dtype_Any]:
-        """Builds the op `TensorListGather`.
+        """Stacks a tensor list's elements at `indices` into one tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListGather
         """
@@ -27059,10 +31377,25 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListGetItem[Element_dtype_Any]:
-        """Builds the op `TensorListGetItem`.
+        """Reads the element at `index` of a tensor list.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            index: The element's place, as a scalar from 0.
+            element_shape: The shape of the zeros that stand for an unset element, or
+                -1.
+            element_dtype: The dtype of the list's elements.
+
+        Outputs:
+            item: The element.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4]], [2])
+            >>> ops.tensor_list_get_item(rows, 1, -1, Int32).numpy().tolist()
+            [3, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListGetItem
         """
@@ -27070,7 +31403,7 @@ class Ops(BaseOps):
     def tensor_list_length(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorListLength:
-        """Builds the op `TensorListLength`.
+        """Counts the elements of a tensor list.
 
         Outputs:
             length: A tensor of int32.
@@ -27086,7 +31419,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListPopBack[Element_dtype_Any]:
-        """Builds the op `TensorListPopBack`.
+        """Splits a tensor list into a shorter list and its last element.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27102,10 +31435,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListPushBack:
-        """Builds the op `TensorListPushBack`.
+        """Gives a tensor list with `tensor` appended to it.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            tensor: The new last element.
 
         Outputs:
-            output_handle: A tensor of variant.
+            output_handle: The longer list; the input list stays as it was. A tensor of
+                variant.
+
+        Example:
+            >>> items = ops.empty_tensor_list([2], -1, Int32)
+            >>> items = ops.tensor_list_push_back(items, [1, 2])
+            >>> ops.tensor_list_stack(items, [2], Int32).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListPushBack
         """
@@ -27117,7 +31461,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListPushBackBatch:
-        """Builds the op `TensorListPushBackBatch`.
+        """Appends each row of `tensor` to the matching list in a vector of tensor
+        lists.
 
         Outputs:
             output_handles: A tensor of variant.
@@ -27133,10 +31478,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListReserve:
-        """Builds the op `TensorListReserve`.
+        """Makes a tensor list of `num_elements` places that are not yet set.
+
+        A place that was never set reads as zeros, if its shape is known.
+
+        Args:
+            element_shape: The elements' shape as a vector, with -1 for an unknown size;
+                a scalar -1 for any shape.
+            num_elements: The list's length, as a scalar.
+            element_dtype: The dtype of the list's elements.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new list, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> items = ops.tensor_list_reserve([1], 2, Int32)
+            >>> ops.tensor_list_stack(items, [1], Int32).numpy().tolist()
+            [[0], [0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListReserve
         """
@@ -27148,7 +31506,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListResize:
-        """Builds the op `TensorListResize`.
+        """Gives a tensor list cut to `size` elements, or lengthened with places that
+        are not set.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27164,7 +31523,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListScatter:
-        """Builds the op `TensorListScatter`.
+        """Makes a tensor list with a tensor's rows at `indices`, just long enough; use
+        `TensorListScatterV2`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27180,7 +31540,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListScatterIntoExistingList:
-        """Builds the op `TensorListScatterIntoExistingList`.
+        """Gives a tensor list with its elements at `indices` replaced by the rows of
+        `tensor`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27197,7 +31558,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListScatterV2:
-        """Builds the op `TensorListScatterV2`.
+        """Makes a tensor list of a chosen length with the rows of `tensor` at
+        `indices`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27214,10 +31576,24 @@ class Ops(BaseOps):
         resize_if_index_out_of_bounds: bool = False,
         name: str | None = None,
     ) -> TensorListSetItem:
-        """Builds the op `TensorListSetItem`.
+        """Gives a tensor list with its element at `index` replaced by `item`.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            index: The element's place, as a scalar from 0.
+            item: The new element.
+            resize_if_index_out_of_bounds: Whether an index past the end lengthens the
+                list instead of failing.
 
         Outputs:
-            output_handle: A tensor of variant.
+            output_handle: The changed list; the input list stays as it was. A tensor of
+                variant.
+
+        Example:
+            >>> items = ops.tensor_list_reserve([1], 2, Int32)
+            >>> items = ops.tensor_list_set_item(items, 1, [7])
+            >>> ops.tensor_list_stack(items, [1], Int32).numpy().tolist()
+            [[0], [7]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListSetItem
         """
@@ -27230,7 +31606,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorListSplit:
-        """Builds the op `TensorListSplit`.
+        """Cuts a tensor on axis 0 into a tensor list of pieces with the given
+        `lengths`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27247,7 +31624,22 @@ class Ops(BaseOps):
         num_elements: int = -1,
         name: str | None = None,
     ) -> TensorListStack[Element_dtype_Any]:
-        """Builds the op `TensorListStack`.
+        """Stacks all of a tensor list's elements along a new first axis.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            element_shape: The shape of the zeros that stand for an unset element, or
+                -1.
+            element_dtype: The dtype of the list's elements.
+            num_elements: The length that the list must have, or -1 for any.
+
+        Outputs:
+            tensor: Shape [length, ...]; the elements must all have one shape.
+
+        Example:
+            >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4]], [2])
+            >>> ops.tensor_list_stack(rows, -1, Int32).numpy().tolist()
+            [[1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListStack
         """
@@ -27260,7 +31652,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapErase:
-        """Builds the op `TensorMapErase`.
+        """Gives a tensor map without the entry for `key`, which must be there.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27275,7 +31667,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapHasKey:
-        """Builds the op `TensorMapHasKey`.
+        """Tells whether a tensor map has an entry for `key`.
 
         Outputs:
             has_key: A tensor of bool.
@@ -27291,7 +31683,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapInsert:
-        """Builds the op `TensorMapInsert`.
+        """Gives a tensor map in which `key` is set to `value`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -27307,7 +31699,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapLookup[Value_dtype_Any]:
-        """Builds the op `TensorMapLookup`.
+        """Reads the value of `key` in a tensor map, and fails if it is missing.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapLookup
         """
@@ -27315,7 +31707,7 @@ class Ops(BaseOps):
     def tensor_map_size(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorMapSize:
-        """Builds the op `TensorMapSize`.
+        """Counts the entries of a tensor map.
 
         Outputs:
             size: A tensor of int32.
@@ -27330,7 +31722,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorMapStackKeys[Key_dtype_Any]:
-        """Builds the op `TensorMapStackKeys`.
+        """Stacks all the keys of a tensor map into one tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapStackKeys
         """
@@ -27344,7 +31736,24 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterAdd[T_Any]:
-        """Builds the op `TensorScatterAdd`.
+        """Copies a tensor with `updates` added at `indices`; duplicates add up.
+
+        Args:
+            tensor: The tensor to start from, which is left as it is.
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            updates: One element or slice for each index, of shape `indices.shape[:-1] +
+                tensor.shape[d:]`.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" skips
+                it. By default a CPU refuses and a GPU skips.
+
+        Outputs:
+            output: The changed copy, in the shape of `tensor`.
+
+        Example:
+            >>> out = ops.tensor_scatter_add([1, 1, 1], [[2], [2]], [5, 3])
+            >>> out.numpy().tolist()
+            [1, 1, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterAdd
         """
@@ -27358,7 +31767,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMax[T_Any]:
-        """Builds the op `TensorScatterMax`.
+        """Copies a tensor, keeping at `indices` the maximum of its values and
+        `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterMax
         """
@@ -27372,7 +31782,8 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMin[T_Any]:
-        """Builds the op `TensorScatterMin`.
+        """Copies a tensor, keeping at `indices` the minimum of its values and
+        `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterMin
         """
@@ -27386,7 +31797,7 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterSub[T_Any]:
-        """Builds the op `TensorScatterSub`.
+        """Copies a tensor with `updates` subtracted at `indices`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterSub
         """
@@ -27400,7 +31811,27 @@ class Ops(BaseOps):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterUpdate[T_Any]:
-        """Builds the op `TensorScatterUpdate`.
+        """Copies a tensor with the elements or slices at `indices` replaced by
+        `updates`.
+
+        Where an index repeats, do not rely on which update wins.
+
+        Args:
+            tensor: The tensor to start from, which is left as it is.
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            updates: One element or slice for each index, of shape `indices.shape[:-1] +
+                tensor.shape[d:]`.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" skips
+                it. By default a CPU refuses and a GPU skips.
+
+        Outputs:
+            output: The changed copy, in the shape of `tensor`.
+
+        Example:
+            >>> out = ops.tensor_scatter_update([1, 1, 1], [[2], [0]], [5, 3])
+            >>> out.numpy().tolist()
+            [3, 1, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterUpdate
         """
@@ -27415,15 +31846,27 @@ class Ops(BaseOps):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> TensorSliceDataset:
-        """Builds the stateful op `TensorSliceDataset`.
+        """Makes a dataset of the rows of the given tensors, which it slices along axis
+        0.
 
         Args:
-            components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            components: Tensors with one size on axis 0; each element has a row of each.
+                A list of tensors of dtypes `Toutput_types`, at least 1.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            is_files: Whether the elements are file names, for sharding by file.
+            metadata: A serialized message that names this step; it may be empty.
+            replicate_on_split: Whether each data service worker gets all elements
+                instead of a share.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> pairs = ops.tensor_slice_dataset([[1, 2], ["a", "b"]])
+            >>> number, letter = ops.iterator_get_next(iterator_of(ops, pairs))
+            >>> number.numpy().item(), letter.numpy().item()
+            (1, b'a')
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorSliceDataset
         """
@@ -27443,7 +31886,7 @@ class Ops(BaseOps):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> TensorStridedSliceUpdate[T_Any]:
-        """Builds the op `TensorStridedSliceUpdate`.
+        """Copies a tensor with a strided slice of it replaced by `value`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorStridedSliceUpdate
         """
@@ -27457,7 +31900,8 @@ class Ops(BaseOps):
         display_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorSummary:
-        """Builds the op `TensorSummary`.
+        """Serializes any tensor as a Summary message, with no tag or plugin data; use
+        `TensorSummaryV2`.
 
         Outputs:
             summary: A tensor of string.
@@ -27473,7 +31917,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorSummaryV2:
-        """Builds the op `TensorSummaryV2`.
+        """Serializes any tensor as a Summary message, with a tag and data for a
+        TensorBoard plugin.
 
         Outputs:
             summary: A tensor of string.
@@ -27490,10 +31935,22 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TextLineDataset:
-        """Builds the stateful op `TextLineDataset`.
+        """Yields each line of some text files as a string, without its line ending.
+
+        Args:
+            filenames: One path, or a vector of paths to read in order.
+            compression_type: "", "ZLIB" or "GZIP".
+            buffer_size: How many bytes to read at a time; 0 picks a default.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> _ = ops.write_file("lines.txt", "one\\ntwo\\n")
+            >>> lines = ops.text_line_dataset("lines.txt", "", 0)
+            >>> ops.iterator_get_next(iterator_of(ops, lines))[0].numpy().item()
+            b'one'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TextLineDataset
         """
@@ -27507,7 +31964,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReader:
-        """Builds the stateful op `TextLineReader`.
+        """Creates a reader of lines of text with a reference handle, and is removed;
+        use `TextLineReaderV2`.
 
         Removed in GraphDef version 26; use TextLineReaderV2.
 
@@ -27525,7 +31983,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReaderV2:
-        """Builds the stateful op `TextLineReaderV2`.
+        """Creates a reader that gives the lines of text files one by one.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -27542,7 +32000,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDataset:
-        """Builds the stateful op `TFRecordDataset`.
+        """Yields each record of some TFRecord files as a string.
 
         Outputs:
             handle: A tensor of variant.
@@ -27560,7 +32018,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDatasetV2:
-        """Builds the stateful op `TFRecordDatasetV2`.
+        """Yields the records of TFRecord files, starting at a given byte offset in
+        each.
 
         Outputs:
             handle: A tensor of variant.
@@ -27577,7 +32036,8 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReader:
-        """Builds the stateful op `TFRecordReader`.
+        """Creates a reader of TFRecord files with a reference handle, and is removed;
+        use `TFRecordReaderV2`.
 
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
@@ -27595,7 +32055,7 @@ class Ops(BaseOps):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReaderV2:
-        """Builds the stateful op `TFRecordReaderV2`.
+        """Creates a reader that gives the records of TFRecord files one by one.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -27612,7 +32072,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ThreadPoolDataset:
-        """Builds the stateful op `ThreadPoolDataset`.
+        """Runs a dataset's pipeline on a thread pool from `ThreadPoolHandle`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -27635,7 +32095,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ThreadPoolHandle:
-        """Builds the stateful op `ThreadPoolHandle`.
+        """Creates a pool of `num_threads` threads that datasets can share.
 
         Outputs:
             handle: A tensor of resource.
@@ -27655,7 +32115,8 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> ThreadUnsafeUnigramCandidateSampler:
-        """Builds the stateful op `ThreadUnsafeUnigramCandidateSampler`.
+        """Samples candidate classes by their frequency so far, without locking its
+        counts.
 
         Args:
             num_true: At least 1.
@@ -27677,10 +32138,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Tile[T_Any]:
-        """Builds the op `Tile`.
+        """Repeats a whole tensor a given number of times along each axis.
+
+        Args:
+            input: The tensor to repeat.
+            multiples: How many copies to make along each axis, a vector as long as the
+                rank.
+
+        Outputs:
+            output: Each axis is that many times longer.
 
         Dtypes:
             Tmultiples: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.tile([[1, 2]], [2, 2]).numpy().tolist()
+            [[1, 2, 1, 2], [1, 2, 1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tile
         """
@@ -27693,7 +32166,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TileGrad[T_Any]:
-        """Builds the op `TileGrad`.
+        """Was the gradient of `Tile`, which adds up the copies; it is removed, as
+        `Reshape` and `Sum` do that.
 
         Removed in GraphDef version 3.
 
@@ -27701,7 +32175,7 @@ class Ops(BaseOps):
         """
 
     def timestamp(self, *, name: str | None = None) -> Timestamp:
-        """Builds the stateful op `Timestamp`.
+        """Reads the clock when it runs, as float64 seconds of Unix time.
 
         Outputs:
             ts: A tensor of float64.
@@ -27710,7 +32184,8 @@ class Ops(BaseOps):
         """
 
     def to_bool(self, input: OperandLike[T_Any], *, name: str | None = None) -> ToBool:
-        """Builds the op `ToBool`.
+        """Gives a tensor's truth: a scalar is true unless zero or "", and others unless
+        they are empty.
 
         Outputs:
             output: A tensor of bool.
@@ -27727,7 +32202,8 @@ class Ops(BaseOps):
         sorted: bool = True,
         name: str | None = None,
     ) -> TopK[T_Real]:
-        """Builds the op `TopK`.
+        """Was the search for the `k` largest values with `k` as an attr, now removed;
+        use `TopKV2`.
 
         Removed in GraphDef version 7; use TopKV2.
 
@@ -27744,7 +32220,8 @@ class Ops(BaseOps):
     def top_k_unique(
         self, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKUnique:
-        """Builds the op `TopKUnique`.
+        """Finds the `k` largest distinct values in each row, and their indices; TPU
+        only.
 
         Outputs:
             topk: A tensor of float32.
@@ -27760,14 +32237,27 @@ class Ops(BaseOps):
         index_type: type[Index_type_Int16Or32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> TopKV2[T_Real, Index_type_Int16Or32Or64_default_Int32]:
-        """Builds the op `TopKV2`.
+        """Finds the `k` largest values along the last axis and their indices (top-k),
+        sorted by default.
+
+        Args:
+            input: Values of shape `[..., n]`.
+            k: How many to keep, a scalar from 0 to `n`.
+            sorted: Whether the values must come in descending order.
+            index_type: The dtype of the indices.
 
         Outputs:
-            values: A tensor of dtype `T`.
-            indices: A tensor of dtype `index_type`.
+            values: The largest values, of shape `[..., k]`. A tensor of dtype `T`.
+            indices: Their positions along the last axis, in the same shape. Of equal
+                values, the earlier wins. A tensor of dtype `index_type`.
 
         Dtypes:
             Tk: Literals are int32 if they fit.
+
+        Example:
+            >>> values, indices = ops.top_k_v2([3, 9, 1, 7], 2)
+            >>> values.numpy().tolist(), indices.numpy().tolist()
+            ([9, 7], [1, 3])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKV2
         """
@@ -27775,7 +32265,8 @@ class Ops(BaseOps):
     def top_k_with_unique(
         self, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKWithUnique:
-        """Builds the op `TopKWithUnique`.
+        """Finds about the `k` largest values in each row, after nudging ties apart; TPU
+        only.
 
         Outputs:
             topk: A tensor of float32.
@@ -27785,7 +32276,7 @@ class Ops(BaseOps):
     def tpu_annotate_tensors_with_dynamic_shape(
         self, tensors: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> TPUAnnotateTensorsWithDynamicShape:
-        """Builds the stateful op `TPUAnnotateTensorsWithDynamicShape`.
+        """Marks tensors as having bounded dynamic shapes in a TPU computation.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -27799,7 +32290,7 @@ class Ops(BaseOps):
     def tpu_compilation_result(
         self, *, name: str | None = None
     ) -> TPUCompilationResult:
-        """Builds the op `TPUCompilationResult`.
+        """Gives the status of compiling a TPU computation, as a serialized message.
 
         Outputs:
             output: A tensor of string.
@@ -27817,7 +32308,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUCompile:
-        """Builds the stateful op `TPUCompile`.
+        """Compiles a function for the TPU, and gives a status and keys to the programs.
 
         Args:
             dynamic_shapes: A list of `NumDynamicShapes` tensors of int64.
@@ -27833,7 +32324,7 @@ class Ops(BaseOps):
     def tpu_compile_succeeded_assert(
         self, compilation_status: OperandLike[String], *, name: str | None = None
     ) -> TPUCompileSucceededAssert:
-        """Builds the stateful op `TPUCompileSucceededAssert`."""
+        """Fails if the status from `TPUCompile` says that compiling failed."""
 
     def tpu_copy_with_dynamic_shape(
         self,
@@ -27842,7 +32333,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUCopyWithDynamicShape:
-        """Builds the stateful op `TPUCopyWithDynamicShape`.
+        """Copies only the unpadded part of each host tensor to a TPU.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -27861,7 +32352,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUDummyInput[Dtype_BFloat16_Float32]:
-        """Builds the stateful op `TPUDummyInput`.
+        """Makes a tensor of zeros to stand in for an input of a TPU computation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUDummyInput
         """
@@ -27875,7 +32366,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUEmbeddingActivations:
-        """Builds the op `TPUEmbeddingActivations`.
+        """Passes TPU embedding activations on, tied to a variable so that gradients
+        reach them.
 
         Args:
             table_id: At least 0.
@@ -27895,7 +32387,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUExecute:
-        """Builds the stateful op `TPUExecute`.
+        """Runs the compiled TPU program that `key` names.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -27914,7 +32406,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUExecuteAndUpdateVariables:
-        """Builds the stateful op `TPUExecuteAndUpdateVariables`.
+        """Runs a compiled TPU program that reads and updates variables in place.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -27924,7 +32416,7 @@ class Ops(BaseOps):
         """
 
     def tpu_ordinal_selector(self, *, name: str | None = None) -> TPUOrdinalSelector:
-        """Builds the stateful op `TPUOrdinalSelector`.
+        """Chooses the TPU cores on which a `TPUPartitionedCall` will run.
 
         Outputs:
             device_ordinals: A tensor of int32.
@@ -27942,7 +32434,7 @@ class Ops(BaseOps):
         autotuner_thresh: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedCall:
-        """Builds the op `TPUPartitionedCall`.
+        """Calls the function `f` on the TPU core that `device_ordinal` picks.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -27960,7 +32452,8 @@ class Ops(BaseOps):
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedInput[T_Any]:
-        """Builds the op `TPUPartitionedInput`.
+        """Marks tensors as shards, along one axis, of one TPU input; use
+        `TPUPartitionedInputV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -27976,7 +32469,7 @@ class Ops(BaseOps):
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUPartitionedInputV2[T_Any]:
-        """Builds the op `TPUPartitionedInputV2`.
+        """Marks tensors as shards, along any axes, of one input to a TPU computation.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -27992,7 +32485,8 @@ class Ops(BaseOps):
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedOutput[T_Any]:
-        """Builds the op `TPUPartitionedOutput`.
+        """Splits a TPU computation's output into shards along one axis; use
+        `TPUPartitionedOutputV2`.
 
         Args:
             num_splits: At least 1.
@@ -28011,7 +32505,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUPartitionedOutputV2[T_Any]:
-        """Builds the op `TPUPartitionedOutputV2`.
+        """Splits a TPU computation's output into its shards, along any axes.
 
         Args:
             num_splits: At least 1.
@@ -28040,7 +32534,8 @@ class Ops(BaseOps):
         tpu_compile_options_proto: str | bytes = "",
         name: str | None = None,
     ) -> TPUReplicateMetadata:
-        """Builds the op `TPUReplicateMetadata`.
+        """Holds the settings for replicating a TPU computation, such as its replicas
+        and their cores.
 
         Args:
             num_replicas: At least 0.
@@ -28057,7 +32552,8 @@ class Ops(BaseOps):
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUReplicatedInput[T_Any]:
-        """Builds the op `TPUReplicatedInput`.
+        """Marks one tensor for each replica as the same input of a replicated TPU
+        computation.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -28068,7 +32564,8 @@ class Ops(BaseOps):
     def tpu_replicated_output(
         self, input: OperandLike[T_Any], num_replicas: int, *, name: str | None = None
     ) -> TPUReplicatedOutput[T_Any]:
-        """Builds the op `TPUReplicatedOutput`.
+        """Fans an output of a replicated TPU computation out to one tensor for each
+        replica.
 
         Args:
             num_replicas: At least 1.
@@ -28087,14 +32584,15 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TPUReshardVariables:
-        """Builds the stateful op `TPUReshardVariables`.
+        """Changes how variables on a TPU are sharded, to the format that a compiled
+        program wants.
 
         Args:
             vars: A list of `N` tensors of resource.
         """
 
     def tpu_round_robin(self, *, name: str | None = None) -> TPURoundRobin:
-        """Builds the stateful op `TPURoundRobin`.
+        """Gives the number of each TPU core in turn, to spread work over them.
 
         Outputs:
             device_ordinal: A tensor of int32.
@@ -28107,10 +32605,21 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Transpose[T_Any]:
-        """Builds the op `Transpose`.
+        """Reorders (permutes) the axes of a tensor.
+
+        Args:
+            x: A tensor of any shape.
+            perm: A vector that names each axis of `x` once, in the new order.
+
+        Outputs:
+            y: Its axis i is axis `perm[i]` of `x`.
 
         Dtypes:
             Tperm: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.transpose([[1, 2, 3], [4, 5, 6]], [1, 0]).numpy().tolist()
+            [[1, 4], [2, 5], [3, 6]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Transpose
         """
@@ -28124,7 +32633,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TridiagonalMatMul[T_Complex_Float32Or64]:
-        """Builds the op `TridiagonalMatMul`.
+        """Multiplies tridiagonal matrices, given as their three diagonals, by the
+        matrices `rhs`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TridiagonalMatMul
         """
@@ -28138,7 +32648,8 @@ class Ops(BaseOps):
         perturb_singular: bool = False,
         name: str | None = None,
     ) -> TridiagonalSolve[T_Complex_Float32Or64]:
-        """Builds the op `TridiagonalSolve`.
+        """Solves linear systems whose matrices are tridiagonal, given as their three
+        diagonals.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TridiagonalSolve
         """
@@ -28150,7 +32661,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TruncateDiv[T_Number]:
-        """Builds the op `TruncateDiv`.
+        """Divides `x` by `y` element by element and rounds toward zero, for floats too.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncateDiv
         """
@@ -28162,7 +32673,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TruncateMod[T_Float_Int32Or64]:
-        """Builds the op `TruncateMod`.
+        """Gives the remainder that `TruncateDiv` leaves, which has the sign of `x`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncateMod
         """
@@ -28176,7 +32687,24 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> TruncatedNormal[Dtype_Float]:
-        """Builds the stateful op `TruncatedNormal`.
+        """Draws random standard normal floats, drawing again any that are more than 2
+        from zero.
+
+        Cutting off the tails leaves a standard deviation of about 0.88.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            dtype: The dtype of the result.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> values = ops.truncated_normal([1000], Float32).numpy()
+            >>> bool(abs(values).max() <= 2)
+            True
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncatedNormal
         """
@@ -28192,7 +32720,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unbatch[T_Any]:
-        """Builds the op `Unbatch`.
+        """Gives each run that `Batch` gathered its own rows of a batched result.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unbatch
         """
@@ -28206,7 +32734,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchDataset:
-        """Builds the op `UnbatchDataset`.
+        """Splits each element of a dataset along axis 0, and yields the slices one by
+        one.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -28230,7 +32759,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchGrad[T_Any]:
-        """Builds the op `UnbatchGrad`.
+        """Gathers the gradients of the runs that `Unbatch` served back into one batch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnbatchGrad
         """
@@ -28243,7 +32772,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UncompressElement:
-        """Builds the op `UncompressElement`.
+        """Unpacks the tensors that `CompressElement` compressed.
 
         Args:
             output_types: Its length is at least 1.
@@ -28266,7 +32795,8 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecode[Tsplits_Int32Or64_default_Int64]:
-        """Builds the op `UnicodeDecode`.
+        """Decodes strings into Unicode code points, as the row splits and values of a
+        ragged tensor.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -28286,7 +32816,8 @@ class Ops(BaseOps):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecodeWithOffsets[Tsplits_Int32Or64_default_Int64]:
-        """Builds the op `UnicodeDecodeWithOffsets`.
+        """Decodes strings into ragged Unicode code points, with the byte at which each
+        one starts.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -28306,7 +32837,8 @@ class Ops(BaseOps):
         replacement_char: int = 65533,
         name: str | None = None,
     ) -> UnicodeEncode:
-        """Builds the op `UnicodeEncode`.
+        """Encodes each ragged row of Unicode code points as a UTF-8, UTF-16 or UTF-32
+        string.
 
         Outputs:
             output: A tensor of string.
@@ -28320,7 +32852,8 @@ class Ops(BaseOps):
     def unicode_script(
         self, input: OperandLike[Int32], *, name: str | None = None
     ) -> UnicodeScript:
-        """Builds the op `UnicodeScript`.
+        """Gives the ICU number of each code point's writing system, such as Latin or
+        Cyrillic.
 
         Outputs:
             output: A tensor of int32.
@@ -28339,7 +32872,7 @@ class Ops(BaseOps):
         replace_control_characters: bool = False,
         name: str | None = None,
     ) -> UnicodeTranscode:
-        """Builds the op `UnicodeTranscode`.
+        """Converts strings from one character encoding to UTF-8, UTF-16 or UTF-32.
 
         Outputs:
             output: A tensor of string.
@@ -28359,7 +32892,7 @@ class Ops(BaseOps):
         seed2: int = 0,
         name: str | None = None,
     ) -> UniformCandidateSampler:
-        """Builds the stateful op `UniformCandidateSampler`.
+        """Samples candidate classes below `range_max`, each as likely as any other.
 
         Args:
             num_true: At least 1.
@@ -28386,7 +32919,8 @@ class Ops(BaseOps):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformDequantize:
-        """Builds the op `UniformDequantize`.
+        """Turns quantized integers into floats, by subtracting `zero_points` and
+        multiplying by `scales`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformDequantize
         """
@@ -28403,7 +32937,8 @@ class Ops(BaseOps):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantize[Tout_QInt8Or32_QUInt8]:
-        """Builds the op `UniformQuantize`.
+        """Turns floats into quantized integers, by dividing by `scales` and adding
+        `zero_points`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantize
         """
@@ -28430,7 +32965,8 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedAdd:
-        """Builds the op `UniformQuantizedAdd`.
+        """Adds two quantized tensors, each with its own scales and zero points, into a
+        third.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedAdd
         """
@@ -28448,7 +32984,8 @@ class Ops(BaseOps):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedClipByValue:
-        """Builds the op `UniformQuantizedClipByValue`.
+        """Clamps a quantized tensor between `min` and `max`, which are quantized as it
+        is.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedClipByValue
         """
@@ -28484,7 +33021,8 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolution:
-        """Builds the op `UniformQuantizedConvolution`.
+        """Convolves a quantized input with a quantized filter, giving a quantized
+        result.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedConvolution
         """
@@ -28510,7 +33048,7 @@ class Ops(BaseOps):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolutionHybrid:
-        """Builds the op `UniformQuantizedConvolutionHybrid`.
+        """Convolves a float input with a quantized filter, giving floats.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedConvolutionHybrid
         """
@@ -28538,7 +33076,7 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDot:
-        """Builds the op `UniformQuantizedDot`.
+        """Multiplies two quantized matrices, giving a quantized result.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedDot
         """
@@ -28556,7 +33094,7 @@ class Ops(BaseOps):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDotHybrid:
-        """Builds the op `UniformQuantizedDotHybrid`.
+        """Multiplies a float matrix by a quantized one, giving floats.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedDotHybrid
         """
@@ -28578,7 +33116,8 @@ class Ops(BaseOps):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformRequantize[Tout_QInt8Or32]:
-        """Builds the op `UniformRequantize`.
+        """Converts a quantized tensor to other scales, zero points or another quantized
+        dtype.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformRequantize
         """
@@ -28590,11 +33129,21 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Unique[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `Unique`.
+        """Finds the distinct values of a vector in order of first appearance, and each
+        element's index in them.
+
+        Args:
+            x: A vector.
+            out_idx: The dtype of the integer outputs.
 
         Outputs:
-            y: A tensor of dtype `T`.
-            idx: A tensor of dtype `out_idx`.
+            y: The distinct values, as a vector. A tensor of dtype `T`.
+            idx: Where each element of `x` is in `y`. A tensor of dtype `out_idx`.
+
+        Example:
+            >>> y, idx = ops.unique([7, 3, 7, 5])
+            >>> y.numpy().tolist(), idx.numpy().tolist()
+            ([7, 3, 5], [0, 1, 0, 2])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unique
         """
@@ -28608,7 +33157,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UniqueDataset:
-        """Builds the op `UniqueDataset`.
+        """Drops the elements of a dataset that it has already yielded.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -28629,7 +33178,8 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueV2[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `UniqueV2`.
+        """Finds the distinct slices along an axis in order of first appearance, and
+        each slice's index in them.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -28648,12 +33198,22 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCounts[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `UniqueWithCounts`.
+        """Finds the distinct values of a vector, each element's index in them, and how
+        often each occurs.
+
+        Args:
+            x: A vector.
+            out_idx: The dtype of the integer outputs.
 
         Outputs:
-            y: A tensor of dtype `T`.
-            idx: A tensor of dtype `out_idx`.
-            count: A tensor of dtype `out_idx`.
+            y: The distinct values, as a vector. A tensor of dtype `T`.
+            idx: Where each element of `x` is in `y`. A tensor of dtype `out_idx`.
+            count: How often each element of `y` occurs. A tensor of dtype `out_idx`.
+
+        Example:
+            >>> y, idx, count = ops.unique_with_counts([7, 3, 7, 5])
+            >>> y.numpy().tolist(), count.numpy().tolist()
+            ([7, 3, 5], [2, 1, 1])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueWithCounts
         """
@@ -28666,7 +33226,8 @@ class Ops(BaseOps):
         out_idx: type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCountsV2[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `UniqueWithCountsV2`.
+        """Finds the distinct slices along an axis, each slice's index in them, and how
+        often each occurs.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -28687,13 +33248,20 @@ class Ops(BaseOps):
         axis: int = 0,
         name: str | None = None,
     ) -> Unpack[T_Any]:
-        """Builds the op `Unpack`.
+        """Unstacks a tensor along an axis into `num` tensors that lack that axis.
 
         Args:
-            num: At least 0.
+            value: A tensor of rank 1 or more.
+            num: The length of that axis. At least 0.
+            axis: The axis to take apart. A negative one counts from the end.
 
         Outputs:
-            output: A list of `num` tensors of dtype `T`.
+            output: The slices, in order. A list of `num` tensors of dtype `T`.
+
+        Example:
+            >>> columns = ops.unpack([[1, 2], [3, 4]], 2, axis=1)
+            >>> [column.numpy().tolist() for column in columns]
+            [[1, 3], [2, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unpack
         """
@@ -28705,10 +33273,22 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnravelIndex[Tidx_Int32Or64]:
-        """Builds the op `UnravelIndex`.
+        """Converts flat, row-major indices into coordinates within the shape `dims`.
+
+        Args:
+            indices: The flat indices, a scalar or a vector of length `n`.
+            dims: The shape that they index, as a vector.
+
+        Outputs:
+            output: One row for each axis: of shape `[rank, n]`, or `[rank]` for a
+                scalar.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unravel_index([1, 5], [2, 3]).numpy().tolist()
+            [[0, 1], [1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnravelIndex
         """
@@ -28722,7 +33302,8 @@ class Ops(BaseOps):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> UnsortedSegmentJoin:
-        """Builds the op `UnsortedSegmentJoin`.
+        """Concatenates the strings that share a segment id, with `separator` between
+        them.
 
         Outputs:
             output: A tensor of string.
@@ -28741,10 +33322,26 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMax[T_Real]:
-        """Builds the op `UnsortedSegmentMax`.
+        """Takes the maximum of the slices that share a segment id; the ids may be in
+        any order.
+
+        An empty segment gives the dtype's lowest finite value.
+
+        Args:
+            data: The values to combine.
+            segment_ids: Each slice's segment, shaped as the leading axes of `data`. A
+                negative id drops its slice.
+            num_segments: How many segments there are, a scalar above every id.
+
+        Outputs:
+            output: One row for each segment, followed by the remaining axes of `data`.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unsorted_segment_max([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
+            [2, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentMax
         """
@@ -28757,10 +33354,26 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMin[T_Real]:
-        """Builds the op `UnsortedSegmentMin`.
+        """Takes the minimum of the slices that share a segment id; the ids may be in
+        any order.
+
+        An empty segment gives the dtype's highest finite value.
+
+        Args:
+            data: The values to combine.
+            segment_ids: Each slice's segment, shaped as the leading axes of `data`. A
+                negative id drops its slice.
+            num_segments: How many segments there are, a scalar above every id.
+
+        Outputs:
+            output: One row for each segment, followed by the remaining axes of `data`.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unsorted_segment_min([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
+            [2, 1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentMin
         """
@@ -28773,7 +33386,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentProd[T_Number_Quantized]:
-        """Builds the op `UnsortedSegmentProd`.
+        """Multiplies together the slices that share a segment id; the ids may be in any
+        order.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -28789,10 +33403,23 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentSum[T_Number_Quantized]:
-        """Builds the op `UnsortedSegmentSum`.
+        """Sums the slices that share a segment id; the ids may be in any order.
+
+        Args:
+            data: The values to combine.
+            segment_ids: Each slice's segment, shaped as the leading axes of `data`. A
+                negative id drops its slice.
+            num_segments: How many segments there are, a scalar above every id.
+
+        Outputs:
+            output: One row for each segment, followed by the remaining axes of `data`.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unsorted_segment_sum([1, 2, 5], [1, 0, 1], 3).numpy().tolist()
+            [2, 6, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentSum
         """
@@ -28807,7 +33434,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unstage:
-        """Builds the stateful op `Unstage`.
+        """Takes the oldest tuple out of a staging area, waiting while it is empty.
 
         Args:
             dtypes: Its length is at least 1.
@@ -28823,7 +33450,7 @@ class Ops(BaseOps):
     def unwrap_dataset_variant(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> UnwrapDatasetVariant:
-        """Builds the op `UnwrapDatasetVariant`.
+        """Gets back the dataset that `WrapDatasetVariant` wrapped.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -28837,7 +33464,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> UpdateTaskIdAndGlobalCoreArray:
-        """Builds the stateful op `UpdateTaskIdAndGlobalCoreArray`.
+        """Updates the TPU system's task id and its table of cores, given each task's
+        shard.
 
         Args:
             tpu_task_id_to_shard_id: A list of `task_count` tensors of int32, at least
@@ -28852,7 +33480,20 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UpperBound[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `UpperBound`.
+        """Finds the last position where each value fits in a sorted row (searchsorted,
+        right side).
+
+        Args:
+            sorted_inputs: Ascending rows, of shape `[batch, n]`.
+            values: What to look for in each row, of shape `[batch, m]`.
+            out_type: The dtype of the positions.
+
+        Outputs:
+            output: Positions from 0 to `n`, in the shape of `values`.
+
+        Example:
+            >>> ops.upper_bound([[1, 3, 3, 7]], [[3, 0]]).numpy().tolist()
+            [[3, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UpperBound
         """
@@ -28868,10 +33509,27 @@ class Ops(BaseOps):
         allowed_devices: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> VarHandleOp:
-        """Builds the stateful op `VarHandleOp`.
+        """Gives the handle of a resource variable, which has no value until one is
+        assigned.
+
+        `ResourceVariable.create` builds this op and its initializer for you.
+
+        Args:
+            dtype: The dtype of the variable's value.
+            shape: The shape of its value, which may be partly unknown.
+            container: The group of resources that it belongs to; empty means the
+                default.
+            shared_name: Ops that give the same name share one resource.
+            debug_name: A name for error messages.
+            allowed_devices: The devices that may hold it; mostly empty.
 
         Outputs:
-            resource: A tensor of resource.
+            resource: The handle, a scalar. A tensor of resource.
+
+        Example:
+            >>> v = ops.var_handle_op(Float32, [2])
+            >>> ops.var_is_initialized_op(v).numpy().item()
+            False
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/VarHandleOp
         """
@@ -28879,7 +33537,7 @@ class Ops(BaseOps):
     def var_is_initialized_op(
         self, resource: Operand[Resource], *, name: str | None = None
     ) -> VarIsInitializedOp:
-        """Builds the stateful op `VarIsInitializedOp`.
+        """Tells whether a resource variable has been given a value.
 
         Outputs:
             is_initialized: A tensor of bool.
@@ -28896,7 +33554,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Variable[Dtype_Any]:
-        """Builds the stateful op `Variable`.
+        """Creates a reference variable whose shape attr cannot tell a scalar from
+        unknown; use `VariableV2`.
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -28911,7 +33570,7 @@ class Ops(BaseOps):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> VariableShape[Out_type_Int32Or64_default_Int32]:
-        """Builds the stateful op `VariableShape`.
+        """Gives the current shape of a resource variable, without reading its value.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/VariableShape
         """
@@ -28925,7 +33584,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> VariableV2[Dtype_Any]:
-        """Builds the stateful op `VariableV2`.
+        """Creates a reference (TensorFlow 1) variable, which keeps its value between
+        runs.
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -28943,7 +33603,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WeightedFlatMapDataset:
-        """Builds the op `WeightedFlatMapDataset`.
+        """Chains several datasets, taking from each a share of elements in proportion
+        to `weights`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -28961,13 +33622,24 @@ class Ops(BaseOps):
     def where(
         self, input: OperandLike[T_Number_Quantized_Bool], *, name: str | None = None
     ) -> Where:
-        """Builds the op `Where`.
+        """Lists the coordinates of the true or nonzero elements, like NumPy's
+        `argwhere`.
+
+        To choose between two tensors by a condition there is `SelectV2`.
+
+        Args:
+            input: A tensor of any shape.
 
         Outputs:
-            index: A tensor of int64.
+            index: Of shape `[count, rank]`: one row for each such element, in row-major
+                order. A tensor of int64.
 
         Dtypes:
             T: Literals are bool if they fit.
+
+        Example:
+            >>> ops.where([[True, False], [False, True]]).numpy().tolist()
+            [[0, 0], [1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Where
         """
@@ -28982,13 +33654,27 @@ class Ops(BaseOps):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> While:
-        """Builds the stateful op `While`.
+        """Loops, calling `body` for as long as `cond` gives true; either may have side
+        effects.
+
+        `opsmith.while_loop` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `T`.
+            input: The first values of the loop's variables. A list of tensors of dtypes
+                `T`.
+            cond: A function of the variables that tells whether to go on.
+            body: A function from the variables to their next values, in the same
+                dtypes.
+            output_shapes: The shapes that the variables keep, if known.
+            parallel_iterations: How many turns may overlap.
 
         Outputs:
-            output: A list of tensors of dtypes `T`.
+            output: The variables' last values. A list of tensors of dtypes `T`.
+
+        Example:
+            >>> (n,) = ops.while_([1], lambda ops, n: n < 100, lambda ops, n: n * 2)
+            >>> n.numpy().item()
+            128
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/While
         """
@@ -29000,7 +33686,8 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReader:
-        """Builds the stateful op `WholeFileReader`.
+        """Creates a reader that gives each whole file as one record, keyed by its name,
+        with a reference handle; use `WholeFileReaderV2`.
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -29015,7 +33702,7 @@ class Ops(BaseOps):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReaderV2:
-        """Builds the stateful op `WholeFileReaderV2`.
+        """Creates a reader that gives each whole file as one record, keyed by its name.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -29036,7 +33723,8 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WindowDataset:
-        """Builds the op `WindowDataset`.
+        """Groups a dataset's elements into sliding windows, each of which is itself a
+        dataset.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -29057,7 +33745,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WindowOp:
-        """Builds the op `WindowOp`.
+        """Makes a window dataset out of a flat list of its elements' tensors.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
@@ -29073,7 +33761,8 @@ class Ops(BaseOps):
     def worker_heartbeat(
         self, request: OperandLike[String], *, name: str | None = None
     ) -> WorkerHeartbeat:
-        """Builds the stateful op `WorkerHeartbeat`.
+        """Exchanges a heartbeat message with a TPU worker, to check its health or shut
+        it down.
 
         Outputs:
             response: A tensor of string.
@@ -29084,7 +33773,7 @@ class Ops(BaseOps):
     def wrap_dataset_variant(
         self, input_handle: Operand[Variant], *, name: str | None = None
     ) -> WrapDatasetVariant:
-        """Builds the op `WrapDatasetVariant`.
+        """Wraps a dataset's handle so that it can be copied between devices.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -29103,7 +33792,7 @@ class Ops(BaseOps):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> WriteAudioSummary:
-        """Builds the stateful op `WriteAudioSummary`.
+        """Records audio clips for TensorBoard at `step`, with a summary writer.
 
         Args:
             max_outputs: At least 1.
@@ -29118,7 +33807,17 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteFile:
-        """Builds the stateful op `WriteFile`.
+        """Writes a scalar string to a file, replacing it and creating any missing
+        folders.
+
+        Args:
+            filename: The file's path, as a scalar.
+            contents: The bytes to write, as a scalar.
+
+        Example:
+            >>> _ = ops.write_file("out/note.txt", "hello")
+            >>> ops.read_file("out/note.txt").numpy().item()
+            b'hello'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteFile
         """
@@ -29131,7 +33830,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteGraphSummary:
-        """Builds the stateful op `WriteGraphSummary`.
+        """Records a serialized GraphDef for TensorBoard at `step`, with a summary
+        writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteGraphSummary
         """
@@ -29145,7 +33845,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteHistogramSummary:
-        """Builds the stateful op `WriteHistogramSummary`.
+        """Records a histogram of `values` for TensorBoard at `step`, with a summary
+        writer.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -29164,7 +33865,7 @@ class Ops(BaseOps):
         max_images: int = 3,
         name: str | None = None,
     ) -> WriteImageSummary:
-        """Builds the stateful op `WriteImageSummary`.
+        """Records images for TensorBoard at `step`, with a summary writer.
 
         Args:
             max_images: At least 1.
@@ -29183,7 +33884,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteRawProtoSummary:
-        """Builds the stateful op `WriteRawProtoSummary`.
+        """Records Summary messages that are already serialized at `step`, with a
+        summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteRawProtoSummary
         """
@@ -29197,7 +33899,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteScalarSummary:
-        """Builds the stateful op `WriteScalarSummary`.
+        """Records one number for TensorBoard at `step`, with a summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteScalarSummary
         """
@@ -29212,7 +33914,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WriteSummary:
-        """Builds the stateful op `WriteSummary`.
+        """Records any tensor and its plugin metadata at `step`, with a summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteSummary
         """
@@ -29224,7 +33926,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Xdivy[T_Float_Complex]:
-        """Builds the op `Xdivy`.
+        """Divides `x` by `y` element by element, giving 0 wherever `x` is 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xdivy
         """
@@ -29238,7 +33940,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaAllReduce[T_Float_Int32_UInt32_but_Float64]:
-        """Builds the op `XlaAllReduce`."""
+        """Reduces a tensor across each group of replicas, giving all of them the
+        result; runs only under XLA.
+        """
 
     def xla_broadcast_helper(
         self,
@@ -29248,7 +33952,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaBroadcastHelper[T_Number_Quantized]:
-        """Builds the op `XlaBroadcastHelper`.
+        """Gives two tensors one rank by adding axes of size 1, as XLA's
+        `broadcast_dims` says.
 
         Outputs:
             lhs_output: A tensor of dtype `T`.
@@ -29271,7 +33976,8 @@ class Ops(BaseOps):
         use_shardy_partitioner: bool = False,
         name: str | None = None,
     ) -> XlaCallModule:
-        """Builds the stateful op `XlaCallModule`.
+        """Compiles and runs a serialized StableHLO module with XLA, such as one
+        exported from JAX.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -29283,7 +33989,9 @@ class Ops(BaseOps):
     def xla_cluster_output(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaClusterOutput[T_Any]:
-        """Builds the op `XlaClusterOutput`."""
+        """Marks a tensor as an output of a cluster that XLA will compile; has no
+        kernel.
+        """
 
     def xla_concat_nd(
         self,
@@ -29293,7 +34001,8 @@ class Ops(BaseOps):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaConcatND[T_Any]:
-        """Builds the op `XlaConcatND`.
+        """Joins a grid of tiles along all axes into one tensor, and strips the padding;
+        runs only under XLA.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -29315,7 +34024,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaConv[T_Number_Quantized]:
-        """Builds the op `XlaConv`."""
+        """Runs XLA's general convolution on two tensors of one dtype; use `XlaConvV2`."""
 
     def xla_conv_v2(
         self,
@@ -29333,7 +34042,9 @@ class Ops(BaseOps):
         batch_group_count: int = 1,
         name: str | None = None,
     ) -> XlaConvV2[Preferred_element_type_Number_Quantized]:
-        """Builds the op `XlaConvV2`."""
+        """Runs XLA's general convolution, with dilations, groups and a choice of result
+        dtype.
+        """
 
     def xla_custom_call(
         self,
@@ -29345,7 +34056,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaCustomCall[Dtype_Any]:
-        """Builds the op `XlaCustomCall`.
+        """Calls native code that is registered as `target_name`, for one result; runs
+        only under XLA.
 
         Args:
             args: A list of tensors of dtypes `T`.
@@ -29362,7 +34074,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaCustomCallV2:
-        """Builds the op `XlaCustomCallV2`.
+        """Calls registered native code that may have several results and side effects;
+        runs only under XLA.
 
         Args:
             operands: A list of tensors of dtypes `operand_dtypes`.
@@ -29381,7 +34094,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDequantize:
-        """Builds the stateful op `XlaDequantize`.
+        """Unpacks four uint8 values from each uint32, and dequantizes them to bfloat16
+        with XLA.
 
         Outputs:
             output: A tensor of bfloat16.
@@ -29396,7 +34110,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDot[T_Number_Quantized]:
-        """Builds the op `XlaDot`."""
+        """Runs XLA's general dot product on two tensors of one dtype; use `XlaDotV2`."""
 
     def xla_dot_v2(
         self,
@@ -29408,7 +34122,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDotV2[Preferred_element_type_Number_Quantized]:
-        """Builds the op `XlaDotV2`."""
+        """Runs XLA's general dot product over chosen batch and contracted axes, with a
+        choice of result dtype.
+        """
 
     def xla_dynamic_slice(
         self,
@@ -29418,7 +34134,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDynamicSlice[T_Any]:
-        """Builds the op `XlaDynamicSlice`."""
+        """Cuts a block of fixed size from a tensor with XLA, at a start that is known
+        only when it runs.
+        """
 
     def xla_dynamic_update_slice(
         self,
@@ -29428,7 +34146,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaDynamicUpdateSlice[T_Any]:
-        """Builds the op `XlaDynamicUpdateSlice`."""
+        """Gives a tensor with the block that starts at `indices` replaced by `update`,
+        with XLA.
+        """
 
     def xla_einsum(
         self,
@@ -29438,7 +34158,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaEinsum[T_BFloat16_Complex64_Float32]:
-        """Builds the op `XlaEinsum`."""
+        """Contracts two tensors by an einsum `equation`, with XLA."""
 
     def xla_gather(
         self,
@@ -29450,7 +34170,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaGather[T_Number_Quantized_Bool]:
-        """Builds the op `XlaGather`."""
+        """Runs XLA's general gather, which cuts a slice at each of `start_indices`."""
 
     def xla_host_compute(
         self,
@@ -29467,7 +34187,8 @@ class Ops(BaseOps):
         tpu_core: int = 0,
         name: str | None = None,
     ) -> XlaHostCompute:
-        """Builds the stateful op `XlaHostCompute`.
+        """Runs part of a compiled TPU program on the host, sending inputs and awaiting
+        results.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -29486,7 +34207,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaIf:
-        """Builds the stateful op `XlaIf`.
+        """Calls `then_branch` or `else_branch` by `cond`, as an XLA conditional.
 
         Args:
             inputs: A list of tensors of dtypes `Tin`.
@@ -29502,7 +34223,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaKeyValueSort[K_Real, V_Any]:
-        """Builds the op `XlaKeyValueSort`.
+        """Sorts `keys` in ascending order with XLA, and moves `values` along with them.
 
         Outputs:
             sorted_keys: A tensor of dtype `K`.
@@ -29519,7 +34240,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaLaunch:
-        """Builds the stateful op `XlaLaunch`.
+        """Compiles a function with XLA and runs it, given constants, arguments and
+        resources as three lists.
 
         Args:
             constants: A list of tensors of dtypes `Tconstants`.
@@ -29540,7 +34262,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaLaunchV2:
-        """Builds the op `XlaLaunchV2`.
+        """Compiles a function with XLA and runs it, with attrs that say which arguments
+        are constants or resources.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -29552,7 +34275,7 @@ class Ops(BaseOps):
     def xla_optimization_barrier(
         self, input: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
     ) -> XlaOptimizationBarrier:
-        """Builds the op `XlaOptimizationBarrier`.
+        """Passes tensors on, and stops XLA from moving computations across this point.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -29571,7 +34294,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaPad[T_Any]:
-        """Builds the op `XlaPad`."""
+        """Pads a tensor before, after and between its elements with XLA; negative edge
+        padding crops.
+        """
 
     def xla_recv(
         self,
@@ -29581,7 +34306,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecv[Dtype_Any]:
-        """Builds the stateful op `XlaRecv`."""
+        """Waits for the tensor that an `XlaSend` in another XLA program sends."""
 
     def xla_recv_from_host(
         self,
@@ -29591,7 +34316,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvFromHost[Toutput_Any]:
-        """Builds the stateful op `XlaRecvFromHost`."""
+        """Waits, in a compiled TPU program, for the tensor that the host sends under
+        `key`.
+        """
 
     def xla_recv_tpu_embedding_activations(
         self,
@@ -29601,7 +34328,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivations:
-        """Builds the stateful op `XlaRecvTPUEmbeddingActivations`.
+        """Takes looked-up TPU embeddings inside an XLA program, given deduplication
+        data.
 
         Args:
             num_tables: At least 1.
@@ -29621,7 +34349,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivationsV2:
-        """Builds the stateful op `XlaRecvTPUEmbeddingActivationsV2`.
+        """Takes looked-up TPU embeddings inside an XLA program, with partitions and
+        topology as attrs.
 
         Args:
             num_tables: At least 1.
@@ -29633,7 +34362,8 @@ class Ops(BaseOps):
     def xla_recv_tpu_embedding_deduplication_data(
         self, config: str | bytes, *, name: str | None = None
     ) -> XlaRecvTPUEmbeddingDeduplicationData:
-        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationData`.
+        """Takes the indices and weights with which the TPU embedding engine merged
+        repeated ids.
 
         Outputs:
             output: A tensor of variant.
@@ -29648,7 +34378,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingDeduplicationDataV2:
-        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationDataV2`.
+        """Takes the TPU embedding engine's deduplication data, with partitions and
+        topology as attrs.
 
         Outputs:
             output: A tensor of variant.
@@ -29663,7 +34394,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReduce[T_Number_Quantized_Bool]:
-        """Builds the op `XlaReduce`."""
+        """Reduces a tensor over some axes with the function `reducer`, with XLA."""
 
     def xla_reduce_precision(
         self,
@@ -29673,7 +34404,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReducePrecision[T_Float]:
-        """Builds the op `XlaReducePrecision`."""
+        """Rounds floats to fewer exponent and mantissa bits with XLA, keeping their
+        dtype.
+        """
 
     def xla_reduce_scatter(
         self,
@@ -29684,7 +34417,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReduceScatter[T_Float_Int32_UInt32_but_Float64]:
-        """Builds the op `XlaReduceScatter`."""
+        """Reduces a tensor across each group of replicas, leaving each replica one
+        slice; runs only under XLA.
+        """
 
     def xla_reduce_window(
         self,
@@ -29699,7 +34434,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaReduceWindow[T_Number_Quantized_Bool]:
-        """Builds the op `XlaReduceWindow`."""
+        """Reduces each sliding window of a tensor with a function, as general pooling
+        in XLA.
+        """
 
     def xla_remove_dynamic_dimension_size(
         self,
@@ -29708,10 +34445,12 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaRemoveDynamicDimensionSize[T_Any]:
-        """Builds the op `XlaRemoveDynamicDimensionSize`."""
+        """Makes a dynamic axis static again, at the size of its bound; runs only under
+        XLA.
+        """
 
     def xla_replica_id(self, *, name: str | None = None) -> XlaReplicaId:
-        """Builds the op `XlaReplicaId`.
+        """Gives the number of the replica that is running an XLA program.
 
         Outputs:
             id: A tensor of int32.
@@ -29726,7 +34465,7 @@ class Ops(BaseOps):
         dtype: type[Dtype_Integer_but_Int16_UInt16_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> XlaRngBitGenerator[Dtype_Integer_but_Int16_UInt16_default_UInt64]:
-        """Builds the op `XlaRngBitGenerator`.
+        """Draws random bits from a state with XLA, and gives the next state.
 
         Outputs:
             output_key: A tensor of uint64.
@@ -29747,7 +34486,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaScatter[T_Number_Quantized_Bool]:
-        """Builds the op `XlaScatter`."""
+        """Runs XLA's general scatter, which combines `updates` into a tensor with a
+        function.
+        """
 
     def xla_select_and_scatter(
         self,
@@ -29762,7 +34503,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSelectAndScatter[T_Number_Quantized]:
-        """Builds the op `XlaSelectAndScatter`."""
+        """Picks an element in each window and scatters `source` to it with XLA, as in
+        max pooling's gradient.
+        """
 
     def xla_self_adjoint_eig(
         self,
@@ -29773,7 +34516,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSelfAdjointEig[T_Number_Quantized]:
-        """Builds the op `XlaSelfAdjointEig`.
+        """Finds the eigenvalues and eigenvectors of real symmetric matrices with XLA.
 
         Outputs:
             w: A tensor of dtype `T`.
@@ -29787,7 +34530,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSend:
-        """Builds the stateful op `XlaSend`."""
+        """Sends a tensor to the `XlaRecv` of the same name in another XLA program."""
 
     def xla_send_to_host(
         self,
@@ -29796,7 +34539,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSendToHost:
-        """Builds the stateful op `XlaSendToHost`."""
+        """Sends a tensor from a compiled TPU program to the host under `key`."""
 
     def xla_send_tpu_embedding_gradients(
         self,
@@ -29807,7 +34550,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradients:
-        """Builds the stateful op `XlaSendTPUEmbeddingGradients`.
+        """Hands gradients to the TPU embedding engine inside an XLA program, given
+        deduplication data.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -29826,7 +34570,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradientsV2:
-        """Builds the stateful op `XlaSendTPUEmbeddingGradientsV2`.
+        """Hands gradients to the TPU embedding engine from XLA, with partitions and
+        topology as attrs.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -29840,7 +34585,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSetBound:
-        """Builds the op `XlaSetBound`.
+        """Passes an integer on, telling the compiler that it is at most `bound`; runs
+        only under XLA.
 
         Outputs:
             output: A tensor of int32.
@@ -29854,7 +34600,9 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSetDynamicDimensionSize[T_Any]:
-        """Builds the op `XlaSetDynamicDimensionSize`."""
+        """Gives an axis a dynamic `size`, with its static size as the bound; runs only
+        under XLA.
+        """
 
     def xla_sharding(
         self,
@@ -29864,12 +34612,12 @@ class Ops(BaseOps):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSharding[T_Any]:
-        """Builds the op `XlaSharding`."""
+        """Passes a tensor on, marked with how XLA should shard it over devices."""
 
     def xla_sort(
         self, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaSort[T_Any]:
-        """Builds the op `XlaSort`."""
+        """Sorts a tensor in ascending order along its last axis with XLA."""
 
     def xla_sparse_activations_unstack(
         self,
@@ -29882,7 +34630,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseActivationsUnstack[Dtype_Any]:
-        """Builds the op `XlaSparseActivationsUnstack`.
+        """Splits the stacked embeddings from a TPU's SparseCore into one tensor for
+        each table.
 
         Args:
             num_tables: At least 1.
@@ -29905,7 +34654,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
-        """Builds the stateful op `XlaSparseCoreAdagrad`.
+        """Updates the rows at `indices` of an embedding table by Adagrad, on a TPU's
+        SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -29931,7 +34681,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
-        """Builds the stateful op `XlaSparseCoreAdagradMomentum`.
+        """Updates the rows at `indices` of an embedding table by Adagrad with momentum,
+        on a TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -29957,7 +34708,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
-        """Builds the stateful op `XlaSparseCoreAdam`.
+        """Updates the rows at `indices` of an embedding table by Adam, on a TPU's
+        SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -29984,7 +34736,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreFtrl:
-        """Builds the stateful op `XlaSparseCoreFtrl`.
+        """Updates the rows at `indices` of an embedding table by FTRL, on a TPU's
+        SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30004,7 +34757,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreSgd:
-        """Builds the stateful op `XlaSparseCoreSgd`.
+        """Updates the rows at `indices` of an embedding table by gradient descent, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30025,7 +34779,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseDenseMatmul:
-        """Builds the op `XlaSparseDenseMatmul`.
+        """Looks up and sums embeddings on a TPU's SparseCore, given ids as coordinate
+        lists.
 
         Args:
             max_ids_per_partition: At least 0.
@@ -30069,7 +34824,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`.
+        """Updates a TPU embedding table by Adagrad, and its custom combiner's weights
+        too.
 
         Args:
             max_valency: At least 0.
@@ -30116,7 +34872,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`.
+        """Updates a TPU embedding table by Adagrad with momentum, and its custom
+        combiner's weights too.
 
         Args:
             max_valency: At least 0.
@@ -30163,7 +34920,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`.
+        """Updates a TPU embedding table by Adam, and its custom combiner's weights too.
 
         Args:
             max_valency: At least 0.
@@ -30203,7 +34960,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`.
+        """Updates TPU embedding tables with a custom optimizer, and their custom
+        combiner's weights too.
 
         Args:
             tables: A list of `N` tensors of float32, at least 1.
@@ -30251,7 +35009,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`.
+        """Updates a TPU embedding table by FTRL, and its custom combiner's weights too.
 
         Args:
             max_valency: At least 0.
@@ -30292,7 +35050,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`.
+        """Updates a TPU embedding table by gradient descent, and its custom combiner's
+        weights too.
 
         Args:
             max_valency: At least 0.
@@ -30326,7 +35085,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`.
+        """Looks up embeddings on a TPU's SparseCore, and combines them with a function
+        on its TensorCore.
 
         Args:
             input_size: At least 0.
@@ -30360,7 +35120,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad, given ids in CSR
+        form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30389,7 +35150,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad, with fixed
+        limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -30426,7 +35188,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
+        given ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30462,7 +35225,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
+        with fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -30499,7 +35263,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adam, given ids in CSR
+        form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30534,7 +35299,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by Adam, with fixed limits
+        on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -30564,7 +35330,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Float32_Int32]:
-        """Builds the op `XlaSparseDenseMatmulGradWithCsrInput`.
+        """Updates embedding tables on a TPU's SparseCore with a custom optimizer, given
+        ids in CSR form.
 
         Args:
             tables: A list of `N` tensors of dtype `T`, at least 1.
@@ -30603,7 +35370,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by FTRL, given ids in CSR
+        form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30639,7 +35407,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by FTRL, with fixed limits
+        on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -30670,7 +35439,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by gradient descent, given
+        ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -30697,7 +35467,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by gradient descent, with
+        fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -30735,7 +35506,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad, and its weights
+        for positions too.
 
         Args:
             weights: A list of `N` tensors of float32, at least 1.
@@ -30770,7 +35542,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedWithCsrInput:
-        """Builds the op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`.
+        """Looks up embeddings on a TPU's SparseCore, and sums them with a weight for
+        each position.
 
         Args:
             input_size: At least 0.
@@ -30802,7 +35575,7 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithCsrInput[T_Float32_Int32]:
-        """Builds the op `XlaSparseDenseMatmulWithCsrInput`.
+        """Looks up and sums embeddings on a TPU's SparseCore, given ids in CSR form.
 
         Args:
             input_size: At least 0.
@@ -30833,7 +35606,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulWithStaticBufferSize`.
+        """Looks up and sums embeddings on a TPU's SparseCore, with fixed limits on the
+        number of ids.
 
         Args:
             input_size: At least 0.
@@ -30855,7 +35629,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseGradientsStack[Dtype_Any]:
-        """Builds the op `XlaSparseGradientsStack`.
+        """Stacks the embedding gradients of several tables into one tensor for a TPU's
+        SparseCore.
 
         Args:
             unstacked_gradients: A list of `num_tables` tensors of dtype `input_dtype`,
@@ -30871,7 +35646,8 @@ class Ops(BaseOps):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSplitND[T_Any]:
-        """Builds the op `XlaSplitND`.
+        """Pads a tensor, and cuts it along all axes into a grid of tiles; runs only
+        under XLA.
 
         Args:
             N: At least 1.
@@ -30891,7 +35667,9 @@ class Ops(BaseOps):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdFullToShardShape[T_Any]:
-        """Builds the op `XlaSpmdFullToShardShape`."""
+        """Turns a full tensor into this device's shard, to begin manual partitioning;
+        runs only under XLA.
+        """
 
     def xla_spmd_shard_to_full_shape(
         self,
@@ -30903,7 +35681,9 @@ class Ops(BaseOps):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdShardToFullShape[T_Any]:
-        """Builds the op `XlaSpmdShardToFullShape`."""
+        """Turns a manually partitioned shard back into a full tensor that XLA
+        partitions by itself.
+        """
 
     def xla_svd(
         self,
@@ -30914,7 +35694,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSvd[T_Number_Quantized]:
-        """Builds the op `XlaSvd`.
+        """Computes the singular value decomposition (SVD) of real matrices with XLA.
 
         Outputs:
             s: A tensor of dtype `T`.
@@ -30931,7 +35711,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaVariadicReduce[T_Number_Quantized_Bool]:
-        """Builds the op `XlaVariadicReduce`.
+        """Reduces several tensors of one dtype together with a function, with XLA; use
+        `XlaVariadicReduceV2`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
@@ -30950,7 +35731,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaVariadicReduceV2:
-        """Builds the op `XlaVariadicReduceV2`.
+        """Reduces several tensors of any dtypes together with the function `reducer`,
+        with XLA.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -30969,7 +35751,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaVariadicSort:
-        """Builds the op `XlaVariadicSort`.
+        """Sorts several tensors together along an axis by the function `comparator`,
+        with XLA.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -30986,7 +35769,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaWhile:
-        """Builds the stateful op `XlaWhile`.
+        """Calls `body` for as long as `cond` gives true, as an XLA loop.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -31002,7 +35785,7 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Xlog1py[T_Float_Complex]:
-        """Builds the op `Xlog1py`.
+        """Gives `x * log(1 + y)` element by element, or 0 wherever `x` is 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xlog1py
         """
@@ -31014,7 +35797,18 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Xlogy[T_Float_Complex]:
-        """Builds the op `Xlogy`.
+        """Gives `x * log(y)` element by element, or 0 wherever `x` is 0.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.xlogy([0.0, 2.0], [0.0, 10.0]).numpy().tolist()
+            [0.0, 4.6052]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xlogy
         """
@@ -31022,7 +35816,17 @@ class Ops(BaseOps):
     def zeros_like(
         self, x: OperandLike[T_Any], *, name: str | None = None
     ) -> ZerosLike[T_Any]:
-        """Builds the op `ZerosLike`.
+        """Makes a tensor of zeros in the shape and dtype of `x`.
+
+        Args:
+            x: The tensor to match. Its values do not matter.
+
+        Outputs:
+            y: The zeros.
+
+        Example:
+            >>> ops.zeros_like([[5, 6]]).numpy().tolist()
+            [[0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ZerosLike
         """
@@ -31034,7 +35838,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> Zeta[T_Float32Or64]:
-        """Builds the op `Zeta`.
+        """Evaluates the Hurwitz zeta function, which sums `(q + n) ** -x` over n from
+        0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Zeta
         """
@@ -31048,7 +35853,7 @@ class Ops(BaseOps):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ZipDataset:
-        """Builds the op `ZipDataset`.
+        """Pairs up the elements of several datasets, until the shortest one ends.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.

@@ -81,7 +81,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BatchMatrixBandPart(OperandOp[D]):
-    """The op `BatchMatrixBandPart`."""
+    """Was the op that keeps a band of each matrix's diagonals, now removed; use `MatrixBandPart`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixBandPart"
@@ -101,7 +101,8 @@ class BatchMatrixBandPart(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchMatrixBandPart[T_Any]:
-        """Builds the op `BatchMatrixBandPart`.
+        """Was the op that keeps a band of each matrix's diagonals, now removed; use
+        `MatrixBandPart`.
 
         Removed in GraphDef version 14; use MatrixBandPart.
 
@@ -123,7 +124,7 @@ class BatchMatrixBandPart(OperandOp[D]):
 
 
 class BatchMatrixDiag(OperandOp[D]):
-    """The op `BatchMatrixDiag`."""
+    """Was the op that builds a batch of diagonal matrices, now removed; use `MatrixDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDiag"
@@ -136,7 +137,8 @@ class BatchMatrixDiag(OperandOp[D]):
     def create(
         scope: Scope, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiag[T_Any]:
-        """Builds the op `BatchMatrixDiag`.
+        """Was the op that builds a batch of diagonal matrices, now removed; use
+        `MatrixDiagV3`.
 
         Removed in GraphDef version 14; use MatrixDiag.
 
@@ -156,7 +158,7 @@ class BatchMatrixDiag(OperandOp[D]):
 
 
 class BatchMatrixDiagPart(OperandOp[D]):
-    """The op `BatchMatrixDiagPart`."""
+    """Was the op that reads each matrix's diagonal, now removed; use `MatrixDiagPartV3`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDiagPart"
@@ -169,7 +171,8 @@ class BatchMatrixDiagPart(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> BatchMatrixDiagPart[T_Any]:
-        """Builds the op `BatchMatrixDiagPart`.
+        """Was the op that reads each matrix's diagonal, now removed; use
+        `MatrixDiagPartV3`.
 
         Removed in GraphDef version 14; use MatrixDiagPart.
 
@@ -189,7 +192,7 @@ class BatchMatrixDiagPart(OperandOp[D]):
 
 
 class BatchMatrixSetDiag(OperandOp[D]):
-    """The op `BatchMatrixSetDiag`."""
+    """Was the op that replaces each matrix's diagonal, now removed; use `MatrixSetDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSetDiag"
@@ -207,7 +210,8 @@ class BatchMatrixSetDiag(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchMatrixSetDiag[T_Any]:
-        """Builds the op `BatchMatrixSetDiag`.
+        """Was the op that replaces each matrix's diagonal, now removed; use
+        `MatrixSetDiagV3`.
 
         Removed in GraphDef version 14; use MatrixSetDiag.
 
@@ -228,7 +232,7 @@ class BatchMatrixSetDiag(OperandOp[D]):
 
 
 class BatchToSpace(OperandOp[D]):
-    """The op `BatchToSpace`."""
+    """Interleaves batch entries into square blocks of a 4-D image, then crops; use `BatchToSpaceND`."""
 
     __slots__ = ()
     OP_NAME = "BatchToSpace"
@@ -247,7 +251,8 @@ class BatchToSpace(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchToSpace[T_Any]:
-        """Builds the op `BatchToSpace`.
+        """Interleaves batch entries into square blocks of a 4-D image, then crops; use
+        `BatchToSpaceND`.
 
         Args:
             block_size: At least 2.
@@ -273,7 +278,7 @@ class BatchToSpace(OperandOp[D]):
 
 
 class BatchToSpaceND(OperandOp[D]):
-    """The op `BatchToSpaceND`."""
+    """Interleaves batch entries into spatial blocks and crops the result, undoing `SpaceToBatchND`."""
 
     __slots__ = ()
     OP_NAME = "BatchToSpaceND"
@@ -292,11 +297,28 @@ class BatchToSpaceND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchToSpaceND[T_Any]:
-        """Builds the op `BatchToSpaceND`.
+        """Interleaves batch entries into spatial blocks and crops the result, undoing
+        `SpaceToBatchND`.
+
+        Args:
+            input: Of shape `[batch, ...]`, with `m` spatial axes next. A block's size
+                must divide `batch`.
+            block_shape: A block's length along each spatial axis, of shape `[m]`.
+            crops: Of shape `[m, 2]`: how much to cut from the start and end of each
+                spatial axis.
+
+        Outputs:
+            output: The batch is divided by a block's size, and each spatial axis is
+                multiplied, then cropped.
 
         Dtypes:
             Tblock_shape: Literals are int32 if they fit.
             Tcrops: Literals are int32 if they fit.
+
+        Example:
+            >>> out = ops.batch_to_space_nd([[1, 3], [2, 4]], [2], [[0, 0]])
+            >>> out.numpy().tolist()
+            [[1, 2, 3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchToSpaceND
         """
@@ -311,12 +333,12 @@ class BatchToSpaceND(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The batch is divided by a block's size, and each spatial axis is multiplied, then cropped."""
         return self.op.outputs[0]
 
 
 class Bitcast(OperandOp[D]):
-    """The op `Bitcast`."""
+    """Reinterprets a tensor's bytes as another dtype, without converting the values."""
 
     __slots__ = ()
     OP_NAME = "Bitcast"
@@ -333,7 +355,21 @@ class Bitcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Bitcast[Type_Number_Quantized]:
-        """Builds the op `Bitcast`.
+        """Reinterprets a tensor's bytes as another dtype, without converting the
+        values.
+
+        Args:
+            input: A tensor. For a wider dtype, its last axis must hold exactly one new
+                element.
+            type: The dtype to read the bytes as.
+
+        Outputs:
+            output: Shaped as `input`, with a last axis added for a narrower dtype or
+                dropped for a wider one.
+
+        Example:
+            >>> hex(ops.bitcast(1.0, Int32).numpy())
+            '0x3f800000'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bitcast
         """
@@ -347,12 +383,12 @@ class Bitcast(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `type`."""
+        """Shaped as `input`, with a last axis added for a narrower dtype or dropped for a wider one."""
         return self.op.outputs[0]
 
 
 class BroadcastArgs(OperandOp[D]):
-    """The op `BroadcastArgs`."""
+    """Gives the shape that two shapes broadcast to."""
 
     __slots__ = ()
     OP_NAME = "BroadcastArgs"
@@ -369,10 +405,21 @@ class BroadcastArgs(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BroadcastArgs[T_Int32Or64]:
-        """Builds the op `BroadcastArgs`.
+        """Gives the shape that two shapes broadcast to.
+
+        Args:
+            s0: A shape, as a vector.
+            s1: Another shape, as a vector.
+
+        Outputs:
+            r0: The broadcast shape, as long as the longer of them.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.broadcast_args([2, 1], [3]).numpy().tolist()
+            [2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastArgs
         """
@@ -386,12 +433,12 @@ class BroadcastArgs(OperandOp[D]):
 
     @property
     def r0(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The broadcast shape, as long as the longer of them."""
         return self.op.outputs[0]
 
 
 class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
-    """The op `BroadcastGradientArgs`."""
+    """Gives, for each of two shapes, the axes to sum over in the gradient of broadcasting them."""
 
     OP_NAME = "BroadcastGradientArgs"
     __match_args__ = ("s0", "s1")
@@ -407,7 +454,8 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> BroadcastGradientArgs[T_Int32Or64]:
-        """Builds the op `BroadcastGradientArgs`.
+        """Gives, for each of two shapes, the axes to sum over in the gradient of
+        broadcasting them.
 
         Outputs:
             r0: A tensor of dtype `T`.
@@ -438,7 +486,7 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
 
 
 class BroadcastTo(OperandOp[D]):
-    """The op `BroadcastTo`."""
+    """Repeats a tensor along new leading axes and axes of length 1 until it has `shape`."""
 
     __slots__ = ()
     OP_NAME = "BroadcastTo"
@@ -455,10 +503,22 @@ class BroadcastTo(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BroadcastTo[T_Any]:
-        """Builds the op `BroadcastTo`.
+        """Repeats a tensor along new leading axes and axes of length 1 until it has
+        `shape`.
+
+        Args:
+            input: A tensor whose shape broadcasts to `shape`.
+            shape: The shape to reach, as a vector.
+
+        Outputs:
+            output: The repeated values, in that shape.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.broadcast_to([1, 2], [2, 2]).numpy().tolist()
+            [[1, 2], [1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastTo
         """
@@ -472,12 +532,12 @@ class BroadcastTo(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The repeated values, in that shape."""
         return self.op.outputs[0]
 
 
 class CheckNumerics(OperandOp[D]):
-    """The op `CheckNumerics`."""
+    """Passes a tensor through, but fails with `message` if it holds a NaN or an infinity."""
 
     __slots__ = ()
     OP_NAME = "CheckNumerics"
@@ -494,7 +554,19 @@ class CheckNumerics(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CheckNumerics[T_Float]:
-        """Builds the stateful op `CheckNumerics`.
+        """Passes a tensor through, but fails with `message` if it holds a NaN or an
+        infinity.
+
+        Args:
+            tensor: Floats of any shape.
+            message: The text that the error starts with.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.check_numerics([1.0, 2.0], "bad loss").numpy().tolist()
+            [1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckNumerics
         """
@@ -508,12 +580,12 @@ class CheckNumerics(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same values."""
         return self.op.outputs[0]
 
 
 class CheckNumericsV2(OperandOp[D]):
-    """The op `CheckNumericsV2`."""
+    """Passes a tensor through, but fails on NaN or infinity with an error that tells -Inf from +Inf."""
 
     __slots__ = ()
     OP_NAME = "CheckNumericsV2"
@@ -530,7 +602,8 @@ class CheckNumericsV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CheckNumericsV2[T_Float]:
-        """Builds the stateful op `CheckNumericsV2`.
+        """Passes a tensor through, but fails on NaN or infinity with an error that
+        tells -Inf from +Inf.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckNumericsV2
         """
@@ -549,7 +622,7 @@ class CheckNumericsV2(OperandOp[D]):
 
 
 class Concat(OperandOp[D]):
-    """The op `Concat`."""
+    """Joins tensors along an axis that is given as the first input; use `ConcatV2`."""
 
     __slots__ = ()
     OP_NAME = "Concat"
@@ -566,7 +639,7 @@ class Concat(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Concat[T_Any]:
-        """Builds the op `Concat`.
+        """Joins tensors along an axis that is given as the first input; use `ConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -588,7 +661,7 @@ class Concat(OperandOp[D]):
 
 
 class ConcatOffset(ListOp[D]):
-    """The op `ConcatOffset`."""
+    """Gives the position where each input of a concatenation starts, from the inputs' shapes."""
 
     OP_NAME = "ConcatOffset"
     __match_args__ = ("concat_dim", "shape")
@@ -604,7 +677,8 @@ class ConcatOffset(ListOp[D]):
         *,
         name: str | None = None,
     ) -> ConcatOffset[Shape_type_Int32Or64]:
-        """Builds the op `ConcatOffset`.
+        """Gives the position where each input of a concatenation starts, from the
+        inputs' shapes.
 
         Args:
             shape: A list of `N` tensors of dtype `shape_type`, at least 2.
@@ -632,7 +706,7 @@ class ConcatOffset(ListOp[D]):
 
 
 class ConcatV2(OperandOp[D]):
-    """The op `ConcatV2`."""
+    """Concatenates (joins) tensors along an existing axis."""
 
     __slots__ = ()
     OP_NAME = "ConcatV2"
@@ -649,13 +723,24 @@ class ConcatV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ConcatV2[T_Any]:
-        """Builds the op `ConcatV2`.
+        """Concatenates (joins) tensors along an existing axis.
 
         Args:
-            values: A list of `N` tensors of dtype `T`, at least 2.
+            values: Two or more tensors whose shapes differ only along `axis`. A list of
+                `N` tensors of dtype `T`, at least 2.
+            axis: The axis to join along, a scalar. A negative one counts from the end.
+
+        Outputs:
+            output: The joined tensor, of the same rank.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.concat_v2([[[1, 2]], [[3, 4]]], 0).numpy().tolist()
+            [[1, 2], [3, 4]]
+            >>> ops.concat_v2([[[1, 2]], [[3, 4]]], 1).numpy().tolist()
+            [[1, 2, 3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConcatV2
         """
@@ -669,12 +754,12 @@ class ConcatV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The joined tensor, of the same rank."""
         return self.op.outputs[0]
 
 
 class ConjugateTranspose(OperandOp[D]):
-    """The op `ConjugateTranspose`."""
+    """Reorders a tensor's axes by `perm` and conjugates its complex elements."""
 
     __slots__ = ()
     OP_NAME = "ConjugateTranspose"
@@ -691,7 +776,7 @@ class ConjugateTranspose(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
-        """Builds the op `ConjugateTranspose`.
+        """Reorders a tensor's axes by `perm` and conjugates its complex elements.
 
         Dtypes:
             Tperm: Literals are int32 if they fit.
@@ -713,7 +798,7 @@ class ConjugateTranspose(OperandOp[D]):
 
 
 class Const(OperandOp[D]):
-    """The op `Const`."""
+    """Gives a constant tensor whose `value` is stored in the graph."""
 
     __slots__ = ()
     OP_NAME = "Const"
@@ -730,7 +815,20 @@ class Const(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Const[Dtype_Any]:
-        """Builds the op `Const`.
+        """Gives a constant tensor whose `value` is stored in the graph.
+
+        `ops.constant` builds this op too, and can infer the dtype.
+
+        Args:
+            value: The values, of any shape.
+            dtype: The dtype that they are stored in.
+
+        Outputs:
+            output: The constant.
+
+        Example:
+            >>> ops.const([1, 2], Float32).numpy().tolist()
+            [1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Const
         """
@@ -744,12 +842,12 @@ class Const(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The constant."""
         return self.op.outputs[0]
 
 
 class DebugGradientIdentity(OperandOp[D]):
-    """The op `DebugGradientIdentity`."""
+    """Passes a tensor through, marking it so that TensorFlow's debugger can find its gradient."""
 
     __slots__ = ()
     OP_NAME = "DebugGradientIdentity"
@@ -761,7 +859,8 @@ class DebugGradientIdentity(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> DebugGradientIdentity[T_Any]:
-        """Builds the op `DebugGradientIdentity`.
+        """Passes a tensor through, marking it so that TensorFlow's debugger can find
+        its gradient.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugGradientIdentity
         """
@@ -779,7 +878,7 @@ class DebugGradientIdentity(OperandOp[D]):
 
 
 class DebugGradientRefIdentity(OperandOp[D]):
-    """The op `DebugGradientRefIdentity`."""
+    """Passes a reference variable through, marking it so that TensorFlow's debugger can find its gradient."""
 
     __slots__ = ()
     OP_NAME = "DebugGradientRefIdentity"
@@ -791,7 +890,8 @@ class DebugGradientRefIdentity(OperandOp[D]):
     def create(
         scope: Scope, input: Operand[T_Any], *, name: str | None = None
     ) -> DebugGradientRefIdentity[T_Any]:
-        """Builds the op `DebugGradientRefIdentity`.
+        """Passes a reference variable through, marking it so that TensorFlow's debugger
+        can find its gradient.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -817,7 +917,7 @@ class DebugGradientRefIdentity(OperandOp[D]):
 
 
 class DeepCopy(OperandOp[D]):
-    """The op `DeepCopy`."""
+    """Copies a tensor into new memory, which an in-place op can then change safely."""
 
     __slots__ = ()
     OP_NAME = "DeepCopy"
@@ -829,7 +929,7 @@ class DeepCopy(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Any], *, name: str | None = None
     ) -> DeepCopy[T_Any]:
-        """Builds the stateful op `DeepCopy`.
+        """Copies a tensor into new memory, which an in-place op can then change safely.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeepCopy
         """
@@ -847,7 +947,7 @@ class DeepCopy(OperandOp[D]):
 
 
 class DepthToSpace(OperandOp[D]):
-    """The op `DepthToSpace`."""
+    """Spreads each pixel's channels over a square block of pixels (pixel shuffle)."""
 
     __slots__ = ()
     OP_NAME = "DepthToSpace"
@@ -866,10 +966,19 @@ class DepthToSpace(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> DepthToSpace[T_Any]:
-        """Builds the op `DepthToSpace`.
+        """Spreads each pixel's channels over a square block of pixels (pixel shuffle).
 
         Args:
-            block_size: At least 2.
+            input: Images of shape `[batch, h, w, c * b * b]`.
+            block_size: The side `b` of each square block, at least 2. At least 2.
+            data_format: The order of the axes. The shapes here are for NHWC.
+
+        Outputs:
+            output: Images of shape `[batch, h * b, w * b, c]`.
+
+        Example:
+            >>> ops.depth_to_space([[[[1, 2, 3, 4]]]], 2).numpy().tolist()
+            [[[[1], [2]], [[3], [4]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthToSpace
         """
@@ -884,12 +993,12 @@ class DepthToSpace(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Images of shape `[batch, h * b, w * b, c]`."""
         return self.op.outputs[0]
 
 
 class Dequantize(OperandOp[D]):
-    """The op `Dequantize`."""
+    """Converts quantized integers back to floats, given the range that they stand for."""
 
     __slots__ = ()
     OP_NAME = "Dequantize"
@@ -916,7 +1025,27 @@ class Dequantize(OperandOp[D]):
         dtype: _type[Dtype_BFloat16_Float32_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Dequantize[Dtype_BFloat16_Float32_default_Float32]:
-        """Builds the op `Dequantize`.
+        """Converts quantized integers back to floats, given the range that they stand
+        for.
+
+        Args:
+            input: Quantized values of any shape.
+            min_range: The low end of the float range: a scalar, or a vector along
+                `axis`.
+            max_range: The high end of the float range, shaped as `min_range`.
+            mode: How integers map to floats. SCALED only multiplies, and the others
+                also add an offset.
+            narrow_range: Whether the lowest integer was left unused, in SCALED mode.
+            axis: The axis whose slices have their own ranges, or -1 for one range.
+            dtype: The dtype of the floats.
+
+        Outputs:
+            output: The floats, in the shape of `input`.
+
+        Example:
+            >>> x = ops.constant([0, 51, 255], QUInt8)
+            >>> ops.dequantize(x, 0.0, 1.0).numpy().tolist()
+            [0.0, 0.2, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dequantize
         """
@@ -936,12 +1065,12 @@ class Dequantize(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The floats, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class Diag(OperandOp[D]):
-    """The op `Diag`."""
+    """Builds a tensor of twice the rank with `diagonal` on its diagonal and zeros elsewhere."""
 
     __slots__ = ()
     OP_NAME = "Diag"
@@ -956,7 +1085,20 @@ class Diag(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Diag[T_Float_Complex_Int32Or64]:
-        """Builds the op `Diag`.
+        """Builds a tensor of twice the rank with `diagonal` on its diagonal and zeros
+        elsewhere.
+
+        For a batch of diagonal matrices there is `MatrixDiagV3`.
+
+        Args:
+            diagonal: Values of rank 1 or more.
+
+        Outputs:
+            output: Its shape is that of `diagonal`, twice over.
+
+        Example:
+            >>> ops.diag([1, 2]).numpy().tolist()
+            [[1, 0], [0, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Diag
         """
@@ -969,12 +1111,12 @@ class Diag(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Its shape is that of `diagonal`, twice over."""
         return self.op.outputs[0]
 
 
 class DiagPart(OperandOp[D]):
-    """The op `DiagPart`."""
+    """Reads the diagonal of a tensor whose shape is one shape twice over, undoing `Diag`."""
 
     __slots__ = ()
     OP_NAME = "DiagPart"
@@ -989,7 +1131,8 @@ class DiagPart(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DiagPart[T_Float_Complex_Int32Or64]:
-        """Builds the op `DiagPart`.
+        """Reads the diagonal of a tensor whose shape is one shape twice over, undoing
+        `Diag`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DiagPart
         """
@@ -1007,7 +1150,7 @@ class DiagPart(OperandOp[D]):
 
 
 class EditDistance(OperandOp[Float32]):
-    """The op `EditDistance`."""
+    """Measures the Levenshtein distance between pairs of sequences held in two sparse tensors."""
 
     __slots__ = ()
     OP_NAME = "EditDistance"
@@ -1041,7 +1184,8 @@ class EditDistance(OperandOp[Float32]):
         normalize: bool = True,
         name: str | None = None,
     ) -> EditDistance:
-        """Builds the op `EditDistance`.
+        """Measures the Levenshtein distance between pairs of sequences held in two
+        sparse tensors.
 
         Outputs:
             output: A tensor of float32.
@@ -1069,7 +1213,7 @@ class EditDistance(OperandOp[Float32]):
 
 
 class Empty(OperandOp[D]):
-    """The op `Empty`."""
+    """Allocates a tensor of `shape`, left uninitialized unless `init` asks for zeros."""
 
     __slots__ = ()
     OP_NAME = "Empty"
@@ -1088,7 +1232,8 @@ class Empty(OperandOp[D]):
         init: bool = False,
         name: str | None = None,
     ) -> Empty[Dtype_Any]:
-        """Builds the stateful op `Empty`.
+        """Allocates a tensor of `shape`, left uninitialized unless `init` asks for
+        zeros.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Empty
         """
@@ -1109,7 +1254,7 @@ class Empty(OperandOp[D]):
 
 
 class EnsureShape(OperandOp[D]):
-    """The op `EnsureShape`."""
+    """Passes a tensor through, but fails if its shape does not fit `shape`."""
 
     __slots__ = ()
     OP_NAME = "EnsureShape"
@@ -1126,7 +1271,19 @@ class EnsureShape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> EnsureShape[T_Any]:
-        """Builds the op `EnsureShape`.
+        """Passes a tensor through, but fails if its shape does not fit `shape`.
+
+        Args:
+            input: A tensor of any shape.
+            shape: The shape to expect, with `None` for any length. Shape inference
+                learns it too.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.ensure_shape([[1, 2]], (None, 2)).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnsureShape
         """
@@ -1140,12 +1297,12 @@ class EnsureShape(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same values."""
         return self.op.outputs[0]
 
 
 class ExpandDims(OperandOp[D]):
-    """The op `ExpandDims`."""
+    """Inserts a new axis of length 1 into a tensor's shape (unsqueeze)."""
 
     __slots__ = ()
     OP_NAME = "ExpandDims"
@@ -1162,10 +1319,23 @@ class ExpandDims(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ExpandDims[T_Any]:
-        """Builds the op `ExpandDims`.
+        """Inserts a new axis of length 1 into a tensor's shape (unsqueeze).
+
+        Args:
+            input: A tensor of any shape.
+            dim: Where the new axis goes, a scalar. With -1 it goes last.
+
+        Outputs:
+            output: The same values, with one more axis.
 
         Dtypes:
             Tdim: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.expand_dims([1, 2], 0).numpy().tolist()
+            [[1, 2]]
+            >>> ops.expand_dims([1, 2], -1).numpy().tolist()
+            [[1], [2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExpandDims
         """
@@ -1179,12 +1349,12 @@ class ExpandDims(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same values, with one more axis."""
         return self.op.outputs[0]
 
 
 class ExtractImagePatches(OperandOp[D]):
-    """The op `ExtractImagePatches`."""
+    """Flattens each sliding window of a batch of images into the channel axis (im2col)."""
 
     __slots__ = ()
     OP_NAME = "ExtractImagePatches"
@@ -1207,12 +1377,29 @@ class ExtractImagePatches(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ExtractImagePatches[T_Number_Bool]:
-        """Builds the op `ExtractImagePatches`.
+        """Flattens each sliding window of a batch of images into the channel axis
+        (im2col).
 
         Args:
-            ksizes: Its length is at least 4.
-            strides: Its length is at least 4.
-            rates: Its length is at least 4.
+            images: Of shape `[batch, height, width, channels]`.
+            ksizes: The window's size, as `[1, rows, columns, 1]`. Its length is at
+                least 4.
+            strides: The step between windows, as `[1, down, across, 1]`. Its length is
+                at least 4.
+            rates: The step between a window's pixels (dilation), as `[1, down, across,
+                1]`. Its length is at least 4.
+            padding: VALID keeps windows inside the image, and SAME pads it with zeros.
+
+        Outputs:
+            patches: Of shape `[batch, out_height, out_width, rows * columns *
+                channels]`.
+
+        Example:
+            >>> x = np.arange(6).reshape(1, 2, 3, 1)
+            >>> size, ones = [1, 2, 2, 1], [1, 1, 1, 1]
+            >>> out = ops.extract_image_patches(x, size, ones, ones, "VALID")
+            >>> out.numpy().tolist()
+            [[[[0, 1, 3, 4], [1, 2, 4, 5]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractImagePatches
         """
@@ -1229,12 +1416,12 @@ class ExtractImagePatches(OperandOp[D]):
 
     @property
     def patches(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, rows * columns * channels]`."""
         return self.op.outputs[0]
 
 
 class ExtractVolumePatches(OperandOp[D]):
-    """The op `ExtractVolumePatches`."""
+    """Flattens each sliding 3-D window of a batch of volumes into the channel axis."""
 
     __slots__ = ()
     OP_NAME = "ExtractVolumePatches"
@@ -1255,7 +1442,7 @@ class ExtractVolumePatches(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ExtractVolumePatches[T_Real]:
-        """Builds the op `ExtractVolumePatches`.
+        """Flattens each sliding 3-D window of a batch of volumes into the channel axis.
 
         Args:
             ksizes: Its length is at least 5.
@@ -1280,7 +1467,7 @@ class ExtractVolumePatches(OperandOp[D]):
 
 
 class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
-    """The op `FakeQuantWithMinMaxArgs`."""
+    """Simulates quantization by clamping and rounding floats to a range fixed in attrs."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxArgs"
@@ -1303,10 +1490,26 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgs:
-        """Builds the op `FakeQuantWithMinMaxArgs`.
+        """Simulates quantization by clamping and rounding floats to a range fixed in
+        attrs.
+
+        The range is shifted as needed to make zero one of its levels.
+
+        Args:
+            inputs: Floats of any shape.
+            min: The low end of the range.
+            max: The high end of the range.
+            num_bits: The bits of the simulated integers, from 2 to 16.
+            narrow_range: Whether to leave the lowest integer unused.
 
         Outputs:
-            outputs: A tensor of float32.
+            outputs: The rounded floats, in the shape of `inputs`. A tensor of float32.
+
+        Example:
+            >>> x = [-1.0, 1.2, 999.0]
+            >>> out = ops.fake_quant_with_min_max_args(x, min=0.0, max=255.0)
+            >>> out.numpy().tolist()
+            [0.0, 1.0, 255.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeQuantWithMinMaxArgs
         """
@@ -1324,12 +1527,12 @@ class FakeQuantWithMinMaxArgs(OperandOp[Float32]):
 
     @property
     def outputs(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """The rounded floats, in the shape of `inputs`."""
         return self.op.outputs[0]
 
 
 class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
-    """The op `FakeQuantWithMinMaxArgsGradient`."""
+    """Gives the gradient of `FakeQuantWithMinMaxArgs`, which is zero outside the range."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxArgsGradient"
@@ -1354,7 +1557,8 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxArgsGradient:
-        """Builds the op `FakeQuantWithMinMaxArgsGradient`.
+        """Gives the gradient of `FakeQuantWithMinMaxArgs`, which is zero outside the
+        range.
 
         Outputs:
             backprops: A tensor of float32.
@@ -1383,7 +1587,7 @@ class FakeQuantWithMinMaxArgsGradient(OperandOp[Float32]):
 
 
 class FakeQuantWithMinMaxVars(OperandOp[Float32]):
-    """The op `FakeQuantWithMinMaxVars`."""
+    """Simulates quantization by clamping and rounding floats to a range given as scalar inputs."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxVars"
@@ -1406,10 +1610,26 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVars:
-        """Builds the op `FakeQuantWithMinMaxVars`.
+        """Simulates quantization by clamping and rounding floats to a range given as
+        scalar inputs.
+
+        The range is shifted as needed to make zero one of its levels.
+
+        Args:
+            inputs: Floats of any shape.
+            min: The low end of the range, a scalar.
+            max: The high end of the range, a scalar.
+            num_bits: The bits of the simulated integers, from 2 to 16.
+            narrow_range: Whether to leave the lowest integer unused.
 
         Outputs:
-            outputs: A tensor of float32.
+            outputs: The rounded floats, in the shape of `inputs`. A tensor of float32.
+
+        Example:
+            >>> x = [-1.0, 1.2, 9.0]
+            >>> out = ops.fake_quant_with_min_max_vars(x, 0.0, 3.0, num_bits=2)
+            >>> out.numpy().tolist()
+            [0.0, 1.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeQuantWithMinMaxVars
         """
@@ -1427,14 +1647,14 @@ class FakeQuantWithMinMaxVars(OperandOp[Float32]):
 
     @property
     def outputs(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """The rounded floats, in the shape of `inputs`."""
         return self.op.outputs[0]
 
 
 class FakeQuantWithMinMaxVarsGradient(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `FakeQuantWithMinMaxVarsGradient`."""
+    """Gives the gradients of `FakeQuantWithMinMaxVars` for its inputs, `min` and `max`."""
 
     OP_NAME = "FakeQuantWithMinMaxVarsGradient"
     __match_args__ = ("gradients", "inputs", "min", "max")
@@ -1458,7 +1678,8 @@ class FakeQuantWithMinMaxVarsGradient(
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsGradient:
-        """Builds the op `FakeQuantWithMinMaxVarsGradient`.
+        """Gives the gradients of `FakeQuantWithMinMaxVars` for its inputs, `min` and
+        `max`.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -1499,7 +1720,7 @@ class FakeQuantWithMinMaxVarsGradient(
 
 
 class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
-    """The op `FakeQuantWithMinMaxVarsPerChannel`."""
+    """Simulates quantization of floats with a separate range for each channel of the last axis."""
 
     __slots__ = ()
     OP_NAME = "FakeQuantWithMinMaxVarsPerChannel"
@@ -1522,7 +1743,8 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannel:
-        """Builds the op `FakeQuantWithMinMaxVarsPerChannel`.
+        """Simulates quantization of floats with a separate range for each channel of
+        the last axis.
 
         Outputs:
             outputs: A tensor of float32.
@@ -1552,7 +1774,7 @@ class FakeQuantWithMinMaxVarsPerChannel(OperandOp[Float32]):
 class FakeQuantWithMinMaxVarsPerChannelGradient(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `FakeQuantWithMinMaxVarsPerChannelGradient`."""
+    """Gives the gradients of `FakeQuantWithMinMaxVarsPerChannel` for its inputs, `min` and `max`."""
 
     OP_NAME = "FakeQuantWithMinMaxVarsPerChannelGradient"
     __match_args__ = ("gradients", "inputs", "min", "max")
@@ -1576,7 +1798,8 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
         narrow_range: bool = False,
         name: str | None = None,
     ) -> FakeQuantWithMinMaxVarsPerChannelGradient:
-        """Builds the op `FakeQuantWithMinMaxVarsPerChannelGradient`.
+        """Gives the gradients of `FakeQuantWithMinMaxVarsPerChannel` for its inputs,
+        `min` and `max`.
 
         Outputs:
             backprops_wrt_input: A tensor of float32.
@@ -1617,7 +1840,7 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(
 
 
 class Fill(OperandOp[D]):
-    """The op `Fill`."""
+    """Makes a tensor of shape `dims` that is full of one value."""
 
     __slots__ = ()
     OP_NAME = "Fill"
@@ -1634,10 +1857,21 @@ class Fill(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Fill[T_Any]:
-        """Builds the op `Fill`.
+        """Makes a tensor of shape `dims` that is full of one value.
+
+        Args:
+            dims: The shape, as a vector.
+            value: The scalar to repeat.
+
+        Outputs:
+            output: The filled tensor.
 
         Dtypes:
             index_type: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.fill([2, 3], 7).numpy().tolist()
+            [[7, 7, 7], [7, 7, 7]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Fill
         """
@@ -1651,12 +1885,12 @@ class Fill(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The filled tensor."""
         return self.op.outputs[0]
 
 
 class Fingerprint(OperandOp[UInt8]):
-    """The op `Fingerprint`."""
+    """Hashes each slice along the first axis of `data` to 8 bytes, with FarmHash."""
 
     __slots__ = ()
     OP_NAME = "Fingerprint"
@@ -1673,7 +1907,7 @@ class Fingerprint(OperandOp[UInt8]):
         *,
         name: str | None = None,
     ) -> Fingerprint:
-        """Builds the op `Fingerprint`.
+        """Hashes each slice along the first axis of `data` to 8 bytes, with FarmHash.
 
         Outputs:
             fingerprint: A tensor of uint8.
@@ -1695,7 +1929,7 @@ class Fingerprint(OperandOp[UInt8]):
 
 
 class Gather(OperandOp[D]):
-    """The op `Gather`."""
+    """Picks slices along the first axis by their indices; use `GatherV2`."""
 
     __slots__ = ()
     OP_NAME = "Gather"
@@ -1714,7 +1948,7 @@ class Gather(OperandOp[D]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> Gather[Tparams_Any]:
-        """Builds the op `Gather`.
+        """Picks slices along the first axis by their indices; use `GatherV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Gather
         """
@@ -1735,7 +1969,7 @@ class Gather(OperandOp[D]):
 
 
 class GatherNd(OperandOp[D]):
-    """The op `GatherNd`."""
+    """Picks elements or slices of `params` by indices that span several axes."""
 
     __slots__ = ()
     OP_NAME = "GatherNd"
@@ -1754,7 +1988,21 @@ class GatherNd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> GatherNd[Tparams_Any]:
-        """Builds the op `GatherNd`.
+        """Picks elements or slices of `params` by indices that span several axes.
+
+        Args:
+            params: The tensor to pick from.
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" gives
+                zeros. By default a CPU refuses and a GPU gives zeros.
+
+        Outputs:
+            output: Of shape `indices.shape[:-1] + params.shape[d:]`.
+
+        Example:
+            >>> ops.gather_nd([[1, 2], [3, 4]], [[0, 1], [1, 0]]).numpy().tolist()
+            [2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GatherNd
         """
@@ -1769,12 +2017,12 @@ class GatherNd(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tparams`."""
+        """Of shape `indices.shape[:-1] + params.shape[d:]`."""
         return self.op.outputs[0]
 
 
 class GatherV2(OperandOp[D]):
-    """The op `GatherV2`."""
+    """Picks slices along an axis by their indices, as an embedding lookup or NumPy's `take` does."""
 
     __slots__ = ()
     OP_NAME = "GatherV2"
@@ -1795,7 +2043,27 @@ class GatherV2(OperandOp[D]):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> GatherV2[Tparams_Any]:
-        """Builds the op `GatherV2`.
+        """Picks slices along an axis by their indices, as an embedding lookup or
+        NumPy's `take` does.
+
+        Args:
+            params: The tensor to pick from.
+            indices: Positions along `axis`, of any shape. On a CPU, a negative or too
+                large one is an error.
+            axis: The axis to index, a scalar. A negative one counts from the end.
+            batch_dims: How many leading axes `params` and `indices` share. Each batch
+                entry has its own indices.
+
+        Outputs:
+            output: Shaped as `params`, with `axis` replaced by
+                `indices.shape[batch_dims:]`.
+
+        Example:
+            >>> x = [[1, 2], [3, 4]]
+            >>> ops.gather_v2(x, [1, 0], 0).numpy().tolist()
+            [[3, 4], [1, 2]]
+            >>> ops.gather_v2(x, [1, 0], 1, batch_dims=1).numpy().tolist()
+            [2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GatherV2
         """
@@ -1811,12 +2079,12 @@ class GatherV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tparams`."""
+        """Shaped as `params`, with `axis` replaced by `indices.shape[batch_dims:]`."""
         return self.op.outputs[0]
 
 
 class GuaranteeConst(OperandOp[D]):
-    """The op `GuaranteeConst`."""
+    """Passes a tensor through, promising the runtime that its value never changes."""
 
     __slots__ = ()
     OP_NAME = "GuaranteeConst"
@@ -1828,7 +2096,7 @@ class GuaranteeConst(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> GuaranteeConst[T_Any]:
-        """Builds the stateful op `GuaranteeConst`.
+        """Passes a tensor through, promising the runtime that its value never changes.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GuaranteeConst
         """
@@ -1846,7 +2114,7 @@ class GuaranteeConst(OperandOp[D]):
 
 
 class HostConst(OperandOp[D]):
-    """The op `HostConst`."""
+    """Gives a constant tensor that stays in host memory, whatever device the op is on."""
 
     __slots__ = ()
     OP_NAME = "HostConst"
@@ -1863,7 +2131,9 @@ class HostConst(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> HostConst[Dtype_Any]:
-        """Builds the op `HostConst`."""
+        """Gives a constant tensor that stays in host memory, whatever device the op is
+        on.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("HostConst")
@@ -1879,7 +2149,7 @@ class HostConst(OperandOp[D]):
 
 
 class Identity(OperandOp[D]):
-    """The op `Identity`."""
+    """Passes a tensor through unchanged, to give it a name, a device or control dependencies."""
 
     __slots__ = ()
     OP_NAME = "Identity"
@@ -1891,7 +2161,18 @@ class Identity(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Identity[T_Any]:
-        """Builds the op `Identity`.
+        """Passes a tensor through unchanged, to give it a name, a device or control
+        dependencies.
+
+        Args:
+            input: A tensor of any shape.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.identity([1, 2]).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Identity
         """
@@ -1904,12 +2185,12 @@ class Identity(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same values."""
         return self.op.outputs[0]
 
 
 class IdentityN(ListOp[Any]):
-    """The op `IdentityN`."""
+    """Passes several tensors of any dtypes through unchanged, as one op."""
 
     OP_NAME = "IdentityN"
     __match_args__ = ("input",)
@@ -1923,13 +2204,20 @@ class IdentityN(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> IdentityN:
-        """Builds the op `IdentityN`.
+        """Passes several tensors of any dtypes through unchanged, as one op.
 
         Args:
-            input: A list of tensors of dtypes `T`, at least 1.
+            input: The tensors, of any shapes. A list of tensors of dtypes `T`, at least
+                1.
 
         Outputs:
-            output: A list of tensors of dtypes `T`, at least 1.
+            output: The same tensors, in order. A list of tensors of dtypes `T`, at
+                least 1.
+
+        Example:
+            >>> a, b = ops.identity_n([ops.constant([1, 2]), ops.constant([0.5])])
+            >>> a.numpy().tolist(), b.numpy().tolist()
+            ([1, 2], [0.5])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IdentityN
         """
@@ -1942,12 +2230,12 @@ class IdentityN(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `T`, at least 1."""
+        """The same tensors, in order."""
         return self.op.outputs
 
 
 class ImmutableConst(OperandOp[D]):
-    """The op `ImmutableConst`."""
+    """Gives a constant tensor that is memory-mapped from a read-only file or region."""
 
     __slots__ = ()
     OP_NAME = "ImmutableConst"
@@ -1966,7 +2254,8 @@ class ImmutableConst(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ImmutableConst[Dtype_Any]:
-        """Builds the op `ImmutableConst`.
+        """Gives a constant tensor that is memory-mapped from a read-only file or
+        region.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImmutableConst
         """
@@ -1986,7 +2275,7 @@ class ImmutableConst(OperandOp[D]):
 
 
 class InplaceAdd(OperandOp[D]):
-    """The op `InplaceAdd`."""
+    """Adds `v` to the rows `i` of `x`, overwriting the memory of `x` itself."""
 
     __slots__ = ()
     OP_NAME = "InplaceAdd"
@@ -2005,7 +2294,7 @@ class InplaceAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InplaceAdd[T_Any]:
-        """Builds the op `InplaceAdd`.
+        """Adds `v` to the rows `i` of `x`, overwriting the memory of `x` itself.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceAdd
         """
@@ -2025,7 +2314,7 @@ class InplaceAdd(OperandOp[D]):
 
 
 class InplaceSub(OperandOp[D]):
-    """The op `InplaceSub`."""
+    """Subtracts `v` from the rows `i` of `x`, overwriting the memory of `x` itself."""
 
     __slots__ = ()
     OP_NAME = "InplaceSub"
@@ -2044,7 +2333,7 @@ class InplaceSub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InplaceSub[T_Any]:
-        """Builds the op `InplaceSub`.
+        """Subtracts `v` from the rows `i` of `x`, overwriting the memory of `x` itself.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceSub
         """
@@ -2064,7 +2353,7 @@ class InplaceSub(OperandOp[D]):
 
 
 class InplaceUpdate(OperandOp[D]):
-    """The op `InplaceUpdate`."""
+    """Replaces the rows `i` of `x` with `v`, overwriting the memory of `x` itself."""
 
     __slots__ = ()
     OP_NAME = "InplaceUpdate"
@@ -2083,7 +2372,7 @@ class InplaceUpdate(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InplaceUpdate[T_Any]:
-        """Builds the op `InplaceUpdate`.
+        """Replaces the rows `i` of `x` with `v`, overwriting the memory of `x` itself.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InplaceUpdate
         """
@@ -2103,7 +2392,7 @@ class InplaceUpdate(OperandOp[D]):
 
 
 class InvertPermutation(OperandOp[D]):
-    """The op `InvertPermutation`."""
+    """Inverts a permutation, giving the position at which each index occurs."""
 
     __slots__ = ()
     OP_NAME = "InvertPermutation"
@@ -2115,10 +2404,20 @@ class InvertPermutation(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Int32Or64], *, name: str | None = None
     ) -> InvertPermutation[T_Int32Or64]:
-        """Builds the op `InvertPermutation`.
+        """Inverts a permutation, giving the position at which each index occurs.
+
+        Args:
+            x: A vector that holds each integer from 0 to `n - 1` once.
+
+        Outputs:
+            y: The vector for which `y[x[i]]` is `i`.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.invert_permutation([2, 0, 1]).numpy().tolist()
+            [1, 2, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvertPermutation
         """
@@ -2131,12 +2430,12 @@ class InvertPermutation(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The vector for which `y[x[i]]` is `i`."""
         return self.op.outputs[0]
 
 
 class ListDiff(TupleOp[Output[D], Output[D2]]):
-    """The op `ListDiff`."""
+    """Keeps the elements of the vector `x` that are not in `y` (set difference), with their indices."""
 
     OP_NAME = "ListDiff"
     __match_args__ = ("x", "y")
@@ -2154,11 +2453,22 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
         out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> ListDiff[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `ListDiff`.
+        """Keeps the elements of the vector `x` that are not in `y` (set difference),
+        with their indices.
+
+        Args:
+            x: The values to filter, a vector. Its order and its repeats are kept.
+            y: The values to leave out, a vector.
+            out_idx: The dtype of the indices.
 
         Outputs:
-            out: A tensor of dtype `T`.
-            idx: A tensor of dtype `out_idx`.
+            out: The values that remain, a vector. A tensor of dtype `T`.
+            idx: Their positions in `x`. A tensor of dtype `out_idx`.
+
+        Example:
+            >>> out, idx = ops.list_diff([7, 3, 7, 5], [3])
+            >>> out.numpy().tolist(), idx.numpy().tolist()
+            ([7, 7, 5], [0, 2, 3])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ListDiff
         """
@@ -2173,17 +2483,17 @@ class ListDiff(TupleOp[Output[D], Output[D2]]):
 
     @property
     def out(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The values that remain, a vector."""
         return self[0]
 
     @property
     def idx(self) -> Output[D2]:
-        """A tensor of dtype `out_idx`."""
+        """Their positions in `x`."""
         return self[1]
 
 
 class LowerBound(OperandOp[D]):
-    """The op `LowerBound`."""
+    """Finds the first position where each value fits in a sorted row (searchsorted, left side)."""
 
     __slots__ = ()
     OP_NAME = "LowerBound"
@@ -2202,7 +2512,20 @@ class LowerBound(OperandOp[D]):
         out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> LowerBound[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `LowerBound`.
+        """Finds the first position where each value fits in a sorted row (searchsorted,
+        left side).
+
+        Args:
+            sorted_inputs: Ascending rows, of shape `[batch, n]`.
+            values: What to look for in each row, of shape `[batch, m]`.
+            out_type: The dtype of the positions.
+
+        Outputs:
+            output: Positions from 0 to `n`, in the shape of `values`.
+
+        Example:
+            >>> ops.lower_bound([[1, 3, 3, 7]], [[3, 9]]).numpy().tolist()
+            [[1, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LowerBound
         """
@@ -2217,12 +2540,12 @@ class LowerBound(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """Positions from 0 to `n`, in the shape of `values`."""
         return self.op.outputs[0]
 
 
 class MatrixBandPart(OperandOp[D]):
-    """The op `MatrixBandPart`."""
+    """Keeps a band of diagonals in each matrix, such as a lower or upper triangle, and zeroes the rest."""
 
     __slots__ = ()
     OP_NAME = "MatrixBandPart"
@@ -2241,10 +2564,25 @@ class MatrixBandPart(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixBandPart[T_Any]:
-        """Builds the op `MatrixBandPart`.
+        """Keeps a band of diagonals in each matrix, such as a lower or upper triangle,
+        and zeroes the rest.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            num_lower: How many diagonals to keep below the main one, a scalar. A
+                negative one keeps all.
+            num_upper: How many diagonals to keep above the main one, a scalar. A
+                negative one keeps all.
+
+        Outputs:
+            band: The banded matrices, in the same shape.
 
         Dtypes:
             Tindex: Literals are int64 if they fit.
+
+        Example:
+            >>> ops.matrix_band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
+            [[1, 0], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixBandPart
         """
@@ -2259,12 +2597,12 @@ class MatrixBandPart(OperandOp[D]):
 
     @property
     def band(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The banded matrices, in the same shape."""
         return self.op.outputs[0]
 
 
 class MatrixDiag(OperandOp[D]):
-    """The op `MatrixDiag`."""
+    """Builds square matrices with the given main diagonals and zeros elsewhere; use `MatrixDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiag"
@@ -2276,7 +2614,8 @@ class MatrixDiag(OperandOp[D]):
     def create(
         scope: Scope, diagonal: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiag[T_Any]:
-        """Builds the op `MatrixDiag`.
+        """Builds square matrices with the given main diagonals and zeros elsewhere; use
+        `MatrixDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiag
         """
@@ -2294,7 +2633,7 @@ class MatrixDiag(OperandOp[D]):
 
 
 class MatrixDiagPart(OperandOp[D]):
-    """The op `MatrixDiagPart`."""
+    """Reads the main diagonal of each matrix; use `MatrixDiagPartV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPart"
@@ -2306,7 +2645,7 @@ class MatrixDiagPart(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> MatrixDiagPart[T_Any]:
-        """Builds the op `MatrixDiagPart`.
+        """Reads the main diagonal of each matrix; use `MatrixDiagPartV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPart
         """
@@ -2324,7 +2663,7 @@ class MatrixDiagPart(OperandOp[D]):
 
 
 class MatrixDiagPartV2(OperandOp[D]):
-    """The op `MatrixDiagPartV2`."""
+    """Reads the diagonals `k` of each matrix, padding short ones on the right; use `MatrixDiagPartV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPartV2"
@@ -2343,7 +2682,8 @@ class MatrixDiagPartV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixDiagPartV2[T_Any]:
-        """Builds the op `MatrixDiagPartV2`.
+        """Reads the diagonals `k` of each matrix, padding short ones on the right; use
+        `MatrixDiagPartV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPartV2
         """
@@ -2363,7 +2703,7 @@ class MatrixDiagPartV2(OperandOp[D]):
 
 
 class MatrixDiagPartV3(OperandOp[D]):
-    """The op `MatrixDiagPartV3`."""
+    """Reads one diagonal, or a band of diagonals, from each matrix."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagPartV3"
@@ -2388,7 +2728,23 @@ class MatrixDiagPartV3(OperandOp[D]):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagPartV3[T_Any]:
-        """Builds the op `MatrixDiagPartV3`.
+        """Reads one diagonal, or a band of diagonals, from each matrix.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            k: The diagonal, or the lowest and highest of a band: 0 is the main one, and
+                positive ones lie above it.
+            padding_value: The scalar that fills out a band's short diagonals.
+            align: Which side a band's short diagonals keep to: first those above the
+                main one, then those below.
+
+        Outputs:
+            diagonal: Of shape `[..., length]`, or `[..., diagonals, length]` for a
+                band, highest first.
+
+        Example:
+            >>> ops.matrix_diag_part_v3([[1, 2], [3, 4]], 0, 0).numpy().tolist()
+            [1, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagPartV3
         """
@@ -2404,12 +2760,12 @@ class MatrixDiagPartV3(OperandOp[D]):
 
     @property
     def diagonal(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[..., length]`, or `[..., diagonals, length]` for a band, highest first."""
         return self.op.outputs[0]
 
 
 class MatrixDiagV2(OperandOp[D]):
-    """The op `MatrixDiagV2`."""
+    """Builds matrices from the diagonals `k`, with short ones aligned left; use `MatrixDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagV2"
@@ -2432,7 +2788,8 @@ class MatrixDiagV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixDiagV2[T_Any]:
-        """Builds the op `MatrixDiagV2`.
+        """Builds matrices from the diagonals `k`, with short ones aligned left; use
+        `MatrixDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagV2
         """
@@ -2454,7 +2811,7 @@ class MatrixDiagV2(OperandOp[D]):
 
 
 class MatrixDiagV3(OperandOp[D]):
-    """The op `MatrixDiagV3`."""
+    """Builds matrices from one diagonal or a band of them, with `padding_value` elsewhere."""
 
     __slots__ = ()
     OP_NAME = "MatrixDiagV3"
@@ -2483,7 +2840,27 @@ class MatrixDiagV3(OperandOp[D]):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixDiagV3[T_Any]:
-        """Builds the op `MatrixDiagV3`.
+        """Builds matrices from one diagonal or a band of them, with `padding_value`
+        elsewhere.
+
+        Args:
+            diagonal: Of shape `[..., length]`, or `[..., diagonals, length]` for a
+                band, highest first.
+            k: The diagonal, or the lowest and highest of a band: 0 is the main one, and
+                positive ones lie above it.
+            num_rows: The number of rows, or -1 to infer it.
+            num_cols: The number of columns, or -1 to infer it. If both are -1, the
+                matrices are square.
+            padding_value: The scalar to put off the given diagonals.
+            align: Which side a band's short diagonals keep to: first those above the
+                main one, then those below.
+
+        Outputs:
+            output: Matrices of shape `[..., num_rows, num_cols]`.
+
+        Example:
+            >>> ops.matrix_diag_v3([1, 2], 0, -1, -1, 0).numpy().tolist()
+            [[1, 0], [0, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDiagV3
         """
@@ -2501,12 +2878,12 @@ class MatrixDiagV3(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Matrices of shape `[..., num_rows, num_cols]`."""
         return self.op.outputs[0]
 
 
 class MatrixSetDiag(OperandOp[D]):
-    """The op `MatrixSetDiag`."""
+    """Copies matrices with their main diagonals replaced; use `MatrixSetDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiag"
@@ -2523,7 +2900,7 @@ class MatrixSetDiag(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixSetDiag[T_Any]:
-        """Builds the op `MatrixSetDiag`.
+        """Copies matrices with their main diagonals replaced; use `MatrixSetDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiag
         """
@@ -2542,7 +2919,7 @@ class MatrixSetDiag(OperandOp[D]):
 
 
 class MatrixSetDiagV2(OperandOp[D]):
-    """The op `MatrixSetDiagV2`."""
+    """Copies matrices with the diagonals `k` replaced, short ones aligned left; use `MatrixSetDiagV3`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiagV2"
@@ -2561,7 +2938,8 @@ class MatrixSetDiagV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixSetDiagV2[T_Any]:
-        """Builds the op `MatrixSetDiagV2`.
+        """Copies matrices with the diagonals `k` replaced, short ones aligned left; use
+        `MatrixSetDiagV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiagV2
         """
@@ -2581,7 +2959,7 @@ class MatrixSetDiagV2(OperandOp[D]):
 
 
 class MatrixSetDiagV3(OperandOp[D]):
-    """The op `MatrixSetDiagV3`."""
+    """Copies matrices with one diagonal, or a band of diagonals, replaced."""
 
     __slots__ = ()
     OP_NAME = "MatrixSetDiagV3"
@@ -2606,7 +2984,23 @@ class MatrixSetDiagV3(OperandOp[D]):
         ] = "RIGHT_LEFT",
         name: str | None = None,
     ) -> MatrixSetDiagV3[T_Any]:
-        """Builds the op `MatrixSetDiagV3`.
+        """Copies matrices with one diagonal, or a band of diagonals, replaced.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            diagonal: The new values: `[..., length]`, or `[..., diagonals, length]` for
+                a band, highest first.
+            k: The diagonal, or the lowest and highest of a band: 0 is the main one, and
+                positive ones lie above it.
+            align: Which side a band's short diagonals keep to: first those above the
+                main one, then those below.
+
+        Outputs:
+            output: The changed copies, in the shape of `input`.
+
+        Example:
+            >>> ops.matrix_set_diag_v3([[1, 2], [3, 4]], [8, 9], 0).numpy().tolist()
+            [[8, 2], [3, 9]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSetDiagV3
         """
@@ -2622,12 +3016,12 @@ class MatrixSetDiagV3(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The changed copies, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class MirrorPad(OperandOp[D]):
-    """The op `MirrorPad`."""
+    """Pads a tensor with reflections of its own edges."""
 
     __slots__ = ()
     OP_NAME = "MirrorPad"
@@ -2646,10 +3040,25 @@ class MirrorPad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MirrorPad[T_Any]:
-        """Builds the op `MirrorPad`.
+        """Pads a tensor with reflections of its own edges.
+
+        Args:
+            input: A tensor of any shape.
+            paddings: Of shape `[rank, 2]`: how much to add before and after each axis.
+            mode: SYMMETRIC repeats the edge element and REFLECT does not. Only one
+                reflection fits on each side.
+
+        Outputs:
+            output: The padded tensor, of the same rank.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.mirror_pad([1, 2, 3], [[2, 0]], "REFLECT").numpy().tolist()
+            [3, 2, 1, 2, 3]
+            >>> ops.mirror_pad([1, 2, 3], [[2, 0]], "SYMMETRIC").numpy().tolist()
+            [2, 1, 1, 2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MirrorPad
         """
@@ -2664,12 +3073,12 @@ class MirrorPad(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The padded tensor, of the same rank."""
         return self.op.outputs[0]
 
 
 class MirrorPadGrad(OperandOp[D]):
-    """The op `MirrorPadGrad`."""
+    """Gives the gradient of `MirrorPad`, by adding the padded borders back onto what they mirror."""
 
     __slots__ = ()
     OP_NAME = "MirrorPadGrad"
@@ -2688,7 +3097,8 @@ class MirrorPadGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MirrorPadGrad[T_Any]:
-        """Builds the op `MirrorPadGrad`.
+        """Gives the gradient of `MirrorPad`, by adding the padded borders back onto
+        what they mirror.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
@@ -2711,7 +3121,7 @@ class MirrorPadGrad(OperandOp[D]):
 
 
 class OneHot(OperandOp[D]):
-    """The op `OneHot`."""
+    """Encodes each index as a one-hot vector of length `depth`."""
 
     __slots__ = ()
     OP_NAME = "OneHot"
@@ -2734,10 +3144,25 @@ class OneHot(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> OneHot[T_Any]:
-        """Builds the op `OneHot`.
+        """Encodes each index as a one-hot vector of length `depth`.
+
+        Args:
+            indices: The hot positions, of any shape. One out of range gives only
+                `off_value`.
+            depth: The number of classes, a scalar.
+            on_value: The scalar to put at each index.
+            off_value: The scalar to put everywhere else.
+            axis: Where the new axis goes. With -1 it goes last.
+
+        Outputs:
+            output: Shaped as `indices`, with a new axis of length `depth`.
 
         Dtypes:
             TI: Literals are int64 if they fit.
+
+        Example:
+            >>> ops.one_hot([2, 0, -1], 3, 1, 0).numpy().tolist()
+            [[0, 0, 1], [1, 0, 0], [0, 0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OneHot
         """
@@ -2754,12 +3179,12 @@ class OneHot(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Shaped as `indices`, with a new axis of length `depth`."""
         return self.op.outputs[0]
 
 
 class OnesLike(OperandOp[D]):
-    """The op `OnesLike`."""
+    """Makes a tensor of ones in the shape and dtype of `x`."""
 
     __slots__ = ()
     OP_NAME = "OnesLike"
@@ -2771,7 +3196,17 @@ class OnesLike(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number_Bool], *, name: str | None = None
     ) -> OnesLike[T_Number_Bool]:
-        """Builds the op `OnesLike`.
+        """Makes a tensor of ones in the shape and dtype of `x`.
+
+        Args:
+            x: The tensor to match. Its values do not matter.
+
+        Outputs:
+            y: The ones.
+
+        Example:
+            >>> ops.ones_like([[5, 6]]).numpy().tolist()
+            [[1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OnesLike
         """
@@ -2784,12 +3219,12 @@ class OnesLike(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The ones."""
         return self.op.outputs[0]
 
 
 class Pack(OperandOp[D]):
-    """The op `Pack`."""
+    """Stacks tensors of one shape along a new axis."""
 
     __slots__ = ()
     OP_NAME = "Pack"
@@ -2806,10 +3241,21 @@ class Pack(OperandOp[D]):
         axis: int = 0,
         name: str | None = None,
     ) -> Pack[T_Any]:
-        """Builds the op `Pack`.
+        """Stacks tensors of one shape along a new axis.
 
         Args:
-            values: A list of `N` tensors of dtype `T`, at least 1.
+            values: The tensors to stack. A list of `N` tensors of dtype `T`, at least
+                1.
+            axis: Where the new axis goes. A negative one counts from the end.
+
+        Outputs:
+            output: It has one more axis, whose length is the number of tensors.
+
+        Example:
+            >>> ops.pack([[1, 2], [3, 4]]).numpy().tolist()
+            [[1, 2], [3, 4]]
+            >>> ops.pack([[1, 2], [3, 4]], axis=1).numpy().tolist()
+            [[1, 3], [2, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pack
         """
@@ -2823,12 +3269,12 @@ class Pack(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """It has one more axis, whose length is the number of tensors."""
         return self.op.outputs[0]
 
 
 class Pad(OperandOp[D]):
-    """The op `Pad`."""
+    """Surrounds a tensor with zeros, by a given amount before and after each axis."""
 
     __slots__ = ()
     OP_NAME = "Pad"
@@ -2845,10 +3291,21 @@ class Pad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Pad[T_Any]:
-        """Builds the op `Pad`.
+        """Surrounds a tensor with zeros, by a given amount before and after each axis.
+
+        Args:
+            input: A tensor of any shape.
+            paddings: Of shape `[rank, 2]`: how much to add before and after each axis.
+
+        Outputs:
+            output: The padded tensor, of the same rank.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.pad([[1, 2]], [[0, 1], [1, 0]]).numpy().tolist()
+            [[0, 1, 2], [0, 0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pad
         """
@@ -2862,12 +3319,12 @@ class Pad(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The padded tensor, of the same rank."""
         return self.op.outputs[0]
 
 
 class PadV2(OperandOp[D]):
-    """The op `PadV2`."""
+    """Surrounds a tensor with a constant of your choice, by a given padding on each side."""
 
     __slots__ = ()
     OP_NAME = "PadV2"
@@ -2886,10 +3343,23 @@ class PadV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> PadV2[T_Any]:
-        """Builds the op `PadV2`.
+        """Surrounds a tensor with a constant of your choice, by a given padding on each
+        side.
+
+        Args:
+            input: A tensor of any shape.
+            paddings: Of shape `[rank, 2]`: how much to add before and after each axis.
+            constant_values: The scalar to pad with.
+
+        Outputs:
+            output: The padded tensor, of the same rank.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.pad_v2([1, 2], [[1, 2]], 9).numpy().tolist()
+            [9, 1, 2, 9, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PadV2
         """
@@ -2904,12 +3374,12 @@ class PadV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The padded tensor, of the same rank."""
         return self.op.outputs[0]
 
 
 class ParallelConcat(OperandOp[D]):
-    """The op `ParallelConcat`."""
+    """Joins one-row tensors along the first axis, copying each as it becomes ready; runs only in a graph."""
 
     __slots__ = ()
     OP_NAME = "ParallelConcat"
@@ -2926,7 +3396,8 @@ class ParallelConcat(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ParallelConcat[T_Any]:
-        """Builds the op `ParallelConcat`.
+        """Joins one-row tensors along the first axis, copying each as it becomes ready;
+        runs only in a graph.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 1.
@@ -2948,7 +3419,7 @@ class ParallelConcat(OperandOp[D]):
 
 
 class Placeholder(OperandOp[D]):
-    """The op `Placeholder`."""
+    """Stands for an input of a graph, whose value must be fed at each run."""
 
     __slots__ = ()
     OP_NAME = "Placeholder"
@@ -2965,10 +3436,23 @@ class Placeholder(OperandOp[D]):
         shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> Placeholder[Dtype_Any]:
-        """Builds the op `Placeholder`.
+        """Stands for an input of a graph, whose value must be fed at each run.
 
         Args:
-            shape: None is an unknown rank.
+            dtype: The dtype of what will be fed.
+            shape: The shape of what will be fed, with `None` for any length. By default
+                any rank will do. None is an unknown rank.
+
+        Outputs:
+            output: The fed value.
+
+        Example:
+            >>> from opsmith.ops import Ops
+            >>> ops = Ops(Graph())
+            >>> x = ops.placeholder(Int32, shape=(None,))
+            >>> with Session(ops.env) as session:
+            ...     print(session.run(x * 2, {x: [1, 2]}))
+            [2 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Placeholder
         """
@@ -2982,12 +3466,12 @@ class Placeholder(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The fed value."""
         return self.op.outputs[0]
 
 
 class PlaceholderV2(OperandOp[D]):
-    """The op `PlaceholderV2`."""
+    """Was a fed input of a graph with a required `shape`, now removed; use `Placeholder`."""
 
     __slots__ = ()
     OP_NAME = "PlaceholderV2"
@@ -3005,7 +3489,8 @@ class PlaceholderV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> PlaceholderV2[Dtype_Any]:
-        """Builds the op `PlaceholderV2`.
+        """Was a fed input of a graph with a required `shape`, now removed; use
+        `Placeholder`.
 
         Removed in GraphDef version 23; use Placeholder.
 
@@ -3026,7 +3511,7 @@ class PlaceholderV2(OperandOp[D]):
 
 
 class PlaceholderWithDefault(OperandOp[D]):
-    """The op `PlaceholderWithDefault`."""
+    """Stands for an optional input of a graph, which takes the value `input` unless it is fed."""
 
     __slots__ = ()
     OP_NAME = "PlaceholderWithDefault"
@@ -3043,7 +3528,19 @@ class PlaceholderWithDefault(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> PlaceholderWithDefault[Dtype_Any]:
-        """Builds the op `PlaceholderWithDefault`.
+        """Stands for an optional input of a graph, which takes the value `input` unless
+        it is fed.
+
+        Args:
+            input: The value to give when nothing is fed.
+            shape: The shape of what may be fed, with `None` for any length.
+
+        Outputs:
+            output: The fed value, or else `input`.
+
+        Example:
+            >>> ops.placeholder_with_default([1, 2], (None,)).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PlaceholderWithDefault
         """
@@ -3057,12 +3554,12 @@ class PlaceholderWithDefault(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The fed value, or else `input`."""
         return self.op.outputs[0]
 
 
 class PreventGradient(OperandOp[D]):
-    """The op `PreventGradient`."""
+    """Passes a tensor through, but makes differentiating through it an error with `message`."""
 
     __slots__ = ()
     OP_NAME = "PreventGradient"
@@ -3079,7 +3576,8 @@ class PreventGradient(OperandOp[D]):
         message: str | bytes = "",
         name: str | None = None,
     ) -> PreventGradient[T_Any]:
-        """Builds the op `PreventGradient`.
+        """Passes a tensor through, but makes differentiating through it an error with
+        `message`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PreventGradient
         """
@@ -3098,7 +3596,7 @@ class PreventGradient(OperandOp[D]):
 
 
 class QuantizeAndDequantize(OperandOp[D]):
-    """The op `QuantizeAndDequantize`."""
+    """Was simulated quantization with its range in attrs, now removed; use `QuantizeAndDequantizeV4`."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantize"
@@ -3126,7 +3624,8 @@ class QuantizeAndDequantize(OperandOp[D]):
         input_max: float = 0.0,
         name: str | None = None,
     ) -> QuantizeAndDequantize[T_Float]:
-        """Builds the op `QuantizeAndDequantize`.
+        """Was simulated quantization with its range in attrs, now removed; use
+        `QuantizeAndDequantizeV4`.
 
         Removed in GraphDef version 22; use QuantizeAndDequantizeV2.
 
@@ -3153,7 +3652,7 @@ class QuantizeAndDequantize(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV2(OperandOp[D]):
-    """The op `QuantizeAndDequantizeV2`."""
+    """Simulates quantization by scaling, rounding and scaling back; its gradient passes straight through."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV2"
@@ -3184,7 +3683,8 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV2[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV2`.
+        """Simulates quantization by scaling, rounding and scaling back; its gradient
+        passes straight through.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV2
         """
@@ -3213,7 +3713,7 @@ class QuantizeAndDequantizeV2(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV3(OperandOp[D]):
-    """The op `QuantizeAndDequantizeV3`."""
+    """Simulates quantization by scaling, rounding and scaling back, with `num_bits` as an input."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV3"
@@ -3242,7 +3742,8 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV3[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV3`.
+        """Simulates quantization by scaling, rounding and scaling back, with `num_bits`
+        as an input.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV3
         """
@@ -3270,7 +3771,7 @@ class QuantizeAndDequantizeV3(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV4(OperandOp[D]):
-    """The op `QuantizeAndDequantizeV4`."""
+    """Simulates quantization by scaling, rounding and scaling back; its gradient is zero out of range."""
 
     __slots__ = ()
     OP_NAME = "QuantizeAndDequantizeV4"
@@ -3301,7 +3802,8 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV4`.
+        """Simulates quantization by scaling, rounding and scaling back; its gradient is
+        zero out of range.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeAndDequantizeV4
         """
@@ -3330,7 +3832,7 @@ class QuantizeAndDequantizeV4(OperandOp[D]):
 
 
 class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
-    """The op `QuantizeAndDequantizeV4Grad`."""
+    """Gives the gradient of `QuantizeAndDequantizeV4`, which is zero where the input is out of range."""
 
     OP_NAME = "QuantizeAndDequantizeV4Grad"
     __match_args__ = ("gradients", "input", "input_min", "input_max")
@@ -3352,7 +3854,8 @@ class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
         axis: int = -1,
         name: str | None = None,
     ) -> QuantizeAndDequantizeV4Grad[T_Float]:
-        """Builds the op `QuantizeAndDequantizeV4Grad`.
+        """Gives the gradient of `QuantizeAndDequantizeV4`, which is zero where the
+        input is out of range.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -3391,7 +3894,7 @@ class QuantizeAndDequantizeV4Grad(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizeV2`."""
+    """Converts floats in a given range to quantized integers, and gives the range that it used."""
 
     OP_NAME = "QuantizeV2"
     __match_args__ = ("input", "min_range", "max_range")
@@ -3425,12 +3928,32 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         ensure_minimum_range: float = 0.01,
         name: str | None = None,
     ) -> QuantizeV2[T_Quantized]:
-        """Builds the op `QuantizeV2`.
+        """Converts floats in a given range to quantized integers, and gives the range
+        that it used.
+
+        Args:
+            input: Floats of any shape. Those outside the range are clamped.
+            min_range: The low end of the range: a scalar, or a vector along `axis`.
+            max_range: The high end of the range, shaped as `min_range`.
+            T: The quantized dtype to convert to.
+            mode: How floats map to integers. SCALED only multiplies, and the others
+                also add an offset.
+            round_mode: How ties round. HALF_TO_EVEN needs SCALED mode.
+            narrow_range: Whether to leave the lowest integer unused, in SCALED mode.
+            axis: The axis whose slices have their own ranges, or -1 for one range.
+            ensure_minimum_range: The narrowest range to allow, as a share of its larger
+                end's magnitude or of 1 if that is more.
 
         Outputs:
-            output: A tensor of dtype `T`.
-            output_min: A tensor of float32.
-            output_max: A tensor of float32.
+            output: The integers, in the shape of `input`. A tensor of dtype `T`.
+            output_min: The low end of the range as adjusted, to dequantize with. A
+                tensor of float32.
+            output_max: The high end of the range as adjusted. A tensor of float32.
+
+        Example:
+            >>> q, low, high = ops.quantize_v2([0.0, 0.2, 1.0], 0.0, 1.0, QUInt8)
+            >>> q.numpy().tolist()
+            [0, 51, 255]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizeV2
         """
@@ -3452,22 +3975,22 @@ class QuantizeV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The integers, in the shape of `input`."""
         return self[0]
 
     @property
     def output_min(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """The low end of the range as adjusted, to dequantize with."""
         return self[1]
 
     @property
     def output_max(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """The high end of the range as adjusted."""
         return self[2]
 
 
 class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedConcat`."""
+    """Concatenates quantized tensors along an axis, rescaling them to one common range."""
 
     OP_NAME = "QuantizedConcat"
     __match_args__ = ("concat_dim", "values", "input_mins", "input_maxes")
@@ -3487,7 +4010,8 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedConcat[T_Any]:
-        """Builds the op `QuantizedConcat`.
+        """Concatenates quantized tensors along an axis, rescaling them to one common
+        range.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -3528,7 +4052,7 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedInstanceNorm`."""
+    """Normalizes each channel of each quantized image by its own mean and variance."""
 
     OP_NAME = "QuantizedInstanceNorm"
     __match_args__ = ("x", "x_min", "x_max")
@@ -3556,7 +4080,7 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
         min_separation: float = 0.001,
         name: str | None = None,
     ) -> QuantizedInstanceNorm[T_Quantized]:
-        """Builds the op `QuantizedInstanceNorm`.
+        """Normalizes each channel of each quantized image by its own mean and variance.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -3597,7 +4121,7 @@ class QuantizedInstanceNorm(TupleOp[Output[D], Output[Float32], Output[Float32]]
 
 
 class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedReshape`."""
+    """Reshapes a quantized tensor, and passes its float range through."""
 
     OP_NAME = "QuantizedReshape"
     __match_args__ = ("tensor", "shape", "input_min", "input_max")
@@ -3617,7 +4141,7 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedReshape[T_Any]:
-        """Builds the op `QuantizedReshape`.
+        """Reshapes a quantized tensor, and passes its float range through.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3656,7 +4180,7 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class Rank(OperandOp[Int32]):
-    """The op `Rank`."""
+    """Gives the number of axes (dimensions) of a tensor."""
 
     __slots__ = ()
     OP_NAME = "Rank"
@@ -3668,10 +4192,17 @@ class Rank(OperandOp[Int32]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Rank:
-        """Builds the op `Rank`.
+        """Gives the number of axes (dimensions) of a tensor.
+
+        Args:
+            input: A tensor of any shape.
 
         Outputs:
-            output: A tensor of int32.
+            output: The rank, a scalar. A tensor of int32.
+
+        Example:
+            >>> ops.rank([[1, 2, 3]]).numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rank
         """
@@ -3684,12 +4215,12 @@ class Rank(OperandOp[Int32]):
 
     @property
     def output(self) -> Output[Int32]:
-        """A tensor of int32."""
+        """The rank, a scalar."""
         return self.op.outputs[0]
 
 
 class RefIdentity(OperandOp[D]):
-    """The op `RefIdentity`."""
+    """Passes a reference variable through, still as a reference."""
 
     __slots__ = ()
     OP_NAME = "RefIdentity"
@@ -3701,7 +4232,7 @@ class RefIdentity(OperandOp[D]):
     def create(
         scope: Scope, input: Operand[T_Any], *, name: str | None = None
     ) -> RefIdentity[T_Any]:
-        """Builds the op `RefIdentity`.
+        """Passes a reference variable through, still as a reference.
 
         Args:
             input: A mutable tensor of dtype `T`.
@@ -3725,7 +4256,7 @@ class RefIdentity(OperandOp[D]):
 
 
 class Reshape(OperandOp[D]):
-    """The op `Reshape`."""
+    """Gives a tensor's elements a new shape, keeping their row-major order."""
 
     __slots__ = ()
     OP_NAME = "Reshape"
@@ -3742,10 +4273,21 @@ class Reshape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Reshape[T_Any]:
-        """Builds the op `Reshape`.
+        """Gives a tensor's elements a new shape, keeping their row-major order.
+
+        Args:
+            tensor: A tensor of any shape.
+            shape: The new shape, as a vector. One length may be -1, to be inferred.
+
+        Outputs:
+            output: The same elements, in that shape.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.reshape([1, 2, 3, 4, 5, 6], [2, -1]).numpy().tolist()
+            [[1, 2, 3], [4, 5, 6]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reshape
         """
@@ -3759,12 +4301,12 @@ class Reshape(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same elements, in that shape."""
         return self.op.outputs[0]
 
 
 class ResourceStridedSliceAssign(NoOutputOp):
-    """The op `ResourceStridedSliceAssign`."""
+    """Writes `value` into a strided slice of a resource variable."""
 
     __slots__ = ()
     OP_NAME = "ResourceStridedSliceAssign"
@@ -3797,7 +4339,7 @@ class ResourceStridedSliceAssign(NoOutputOp):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> ResourceStridedSliceAssign:
-        """Builds the stateful op `ResourceStridedSliceAssign`.
+        """Writes `value` into a strided slice of a resource variable.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceStridedSliceAssign
         """
@@ -3821,7 +4363,7 @@ class ResourceStridedSliceAssign(NoOutputOp):
 
 
 class Reverse(OperandOp[D]):
-    """The op `Reverse`."""
+    """Flips a tensor along the axes that a vector of booleans marks; use `ReverseV2`."""
 
     __slots__ = ()
     OP_NAME = "Reverse"
@@ -3838,7 +4380,8 @@ class Reverse(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Reverse[T_Number_Bool_String]:
-        """Builds the op `Reverse`.
+        """Flips a tensor along the axes that a vector of booleans marks; use
+        `ReverseV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reverse
         """
@@ -3857,7 +4400,7 @@ class Reverse(OperandOp[D]):
 
 
 class ReverseSequence(OperandOp[D]):
-    """The op `ReverseSequence`."""
+    """Reverses the first `seq_lengths` steps of each sequence in a batch, leaving its padding in place."""
 
     __slots__ = ()
     OP_NAME = "ReverseSequence"
@@ -3878,10 +4421,26 @@ class ReverseSequence(OperandOp[D]):
         batch_dim: int = 0,
         name: str | None = None,
     ) -> ReverseSequence[T_Any]:
-        """Builds the op `ReverseSequence`.
+        """Reverses the first `seq_lengths` steps of each sequence in a batch, leaving
+        its padding in place.
+
+        Args:
+            input: A padded batch of sequences, of rank 2 or more.
+            seq_lengths: Each sequence's length, a vector with one element for each
+                batch entry.
+            seq_dim: The axis of the steps.
+            batch_dim: The axis of the batch.
+
+        Outputs:
+            output: The result, in the shape of `input`.
 
         Dtypes:
             Tlen: Literals are int64 if they fit.
+
+        Example:
+            >>> out = ops.reverse_sequence([[1, 2, 0], [3, 4, 5]], [2, 3], 1)
+            >>> out.numpy().tolist()
+            [[2, 1, 0], [5, 4, 3]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReverseSequence
         """
@@ -3897,12 +4456,12 @@ class ReverseSequence(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The result, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class ReverseV2(OperandOp[D]):
-    """The op `ReverseV2`."""
+    """Flips a tensor, reversing the order of its elements along the given axes."""
 
     __slots__ = ()
     OP_NAME = "ReverseV2"
@@ -3919,10 +4478,21 @@ class ReverseV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReverseV2[T_Number_Bool_String]:
-        """Builds the op `ReverseV2`.
+        """Flips a tensor, reversing the order of its elements along the given axes.
+
+        Args:
+            tensor: A tensor of rank 8 or less.
+            axis: The axes to flip, as a vector. Negative ones count from the end.
+
+        Outputs:
+            output: The flipped tensor, in the same shape.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.reverse_v2([[1, 2], [3, 4]], [1]).numpy().tolist()
+            [[2, 1], [4, 3]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReverseV2
         """
@@ -3936,12 +4506,12 @@ class ReverseV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The flipped tensor, in the same shape."""
         return self.op.outputs[0]
 
 
 class Roll(OperandOp[D]):
-    """The op `Roll`."""
+    """Shifts elements along the given axes, wrapping those that fall off around to the other end."""
 
     __slots__ = ()
     OP_NAME = "Roll"
@@ -3960,7 +4530,21 @@ class Roll(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Roll[T_Any]:
-        """Builds the op `Roll`.
+        """Shifts elements along the given axes, wrapping those that fall off around to
+        the other end.
+
+        Args:
+            input: A tensor of rank 1 or more.
+            shift: How many places to move toward higher indices: a scalar, or one for
+                each axis given.
+            axis: The axis or axes to shift along, shaped as `shift`.
+
+        Outputs:
+            output: The shifted tensor, in the same shape.
+
+        Example:
+            >>> ops.roll([1, 2, 3, 4], 1, 0).numpy().tolist()
+            [4, 1, 2, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Roll
         """
@@ -3975,12 +4559,12 @@ class Roll(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The shifted tensor, in the same shape."""
         return self.op.outputs[0]
 
 
 class ScatterNd(OperandOp[D]):
-    """The op `ScatterNd`."""
+    """Builds a tensor of zeros with `updates` placed at `indices`, summing any duplicates."""
 
     __slots__ = ()
     OP_NAME = "ScatterNd"
@@ -4001,7 +4585,24 @@ class ScatterNd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNd[T_Any]:
-        """Builds the op `ScatterNd`.
+        """Builds a tensor of zeros with `updates` placed at `indices`, summing any
+        duplicates.
+
+        Args:
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            updates: One element or slice for each index, of shape `indices.shape[:-1] +
+                shape[d:]`.
+            shape: The result's shape, as a vector.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" skips
+                it. By default a CPU refuses and a GPU skips.
+
+        Outputs:
+            output: The new tensor.
+
+        Example:
+            >>> ops.scatter_nd([[2], [0], [2]], [1, 5, 3], [4]).numpy().tolist()
+            [5, 0, 4, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNd
         """
@@ -4017,12 +4618,12 @@ class ScatterNd(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The new tensor."""
         return self.op.outputs[0]
 
 
 class ScatterNdNonAliasingAdd(OperandOp[D]):
-    """The op `ScatterNdNonAliasingAdd`."""
+    """Adds `updates` at `indices` of a tensor, reusing its memory only if nothing else needs it."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdNonAliasingAdd"
@@ -4043,7 +4644,8 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdNonAliasingAdd[T_Number_Quantized_Bool]:
-        """Builds the op `ScatterNdNonAliasingAdd`.
+        """Adds `updates` at `indices` of a tensor, reusing its memory only if nothing
+        else needs it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScatterNdNonAliasingAdd
         """
@@ -4064,7 +4666,7 @@ class ScatterNdNonAliasingAdd(OperandOp[D]):
 
 
 class Shape(OperandOp[D]):
-    """The op `Shape`."""
+    """Gives a tensor's shape at run time, as a vector of integers."""
 
     __slots__ = ()
     OP_NAME = "Shape"
@@ -4081,7 +4683,18 @@ class Shape(OperandOp[D]):
         out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Shape[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `Shape`.
+        """Gives a tensor's shape at run time, as a vector of integers.
+
+        Args:
+            input: A tensor of any shape.
+            out_type: The dtype of the lengths.
+
+        Outputs:
+            output: The length of each axis.
+
+        Example:
+            >>> ops.shape([[1, 2, 3]]).numpy().tolist()
+            [1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Shape
         """
@@ -4095,12 +4708,12 @@ class Shape(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """The length of each axis."""
         return self.op.outputs[0]
 
 
 class ShapeN(ListOp[D]):
-    """The op `ShapeN`."""
+    """Gives the shapes of several tensors at run time, one vector for each."""
 
     OP_NAME = "ShapeN"
     __match_args__ = ("input",)
@@ -4116,13 +4729,20 @@ class ShapeN(ListOp[D]):
         out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> ShapeN[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `ShapeN`.
+        """Gives the shapes of several tensors at run time, one vector for each.
 
         Args:
-            input: A list of `N` tensors of dtype `T`, at least 1.
+            input: Tensors of one dtype and any shapes. A list of `N` tensors of dtype
+                `T`, at least 1.
+            out_type: The dtype of the lengths.
 
         Outputs:
-            output: A list of `N` tensors of dtype `out_type`, at least 1.
+            output: Their shapes, in order. A list of `N` tensors of dtype `out_type`,
+                at least 1.
+
+        Example:
+            >>> [s.numpy().tolist() for s in ops.shape_n([[1, 2], [[3]]])]
+            [[2], [1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShapeN
         """
@@ -4136,12 +4756,12 @@ class ShapeN(ListOp[D]):
 
     @property
     def output(self) -> tuple[Output[D], ...]:
-        """A list of `N` tensors of dtype `out_type`, at least 1."""
+        """Their shapes, in order."""
         return self.op.outputs
 
 
 class Size(OperandOp[D]):
-    """The op `Size`."""
+    """Counts the elements of a tensor."""
 
     __slots__ = ()
     OP_NAME = "Size"
@@ -4158,7 +4778,18 @@ class Size(OperandOp[D]):
         out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Size[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `Size`.
+        """Counts the elements of a tensor.
+
+        Args:
+            input: A tensor of any shape.
+            out_type: The dtype of the count.
+
+        Outputs:
+            output: The count, a scalar.
+
+        Example:
+            >>> ops.size([[1, 2, 3], [4, 5, 6]]).numpy().item()
+            6
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Size
         """
@@ -4172,12 +4803,12 @@ class Size(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """The count, a scalar."""
         return self.op.outputs[0]
 
 
 class Slice(OperandOp[D]):
-    """The op `Slice`."""
+    """Cuts out a contiguous block of a tensor, given its start and size along each axis."""
 
     __slots__ = ()
     OP_NAME = "Slice"
@@ -4196,7 +4827,21 @@ class Slice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Slice[T_Any]:
-        """Builds the op `Slice`.
+        """Cuts out a contiguous block of a tensor, given its start and size along each
+        axis.
+
+        Args:
+            input: The tensor to cut from.
+            begin: The first index along each axis, a vector with no negative values.
+            size: The length to take along each axis, a vector. With -1 it takes all the
+                rest.
+
+        Outputs:
+            output: The block, of the same rank.
+
+        Example:
+            >>> ops.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [1, -1]).numpy().tolist()
+            [[2, 3]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Slice
         """
@@ -4211,12 +4856,12 @@ class Slice(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The block, of the same rank."""
         return self.op.outputs[0]
 
 
 class Snapshot(OperandOp[D]):
-    """The op `Snapshot`."""
+    """Gives a tensor's value in memory that no other tensor shares, copying it if need be."""
 
     __slots__ = ()
     OP_NAME = "Snapshot"
@@ -4228,7 +4873,8 @@ class Snapshot(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> Snapshot[T_Any]:
-        """Builds the op `Snapshot`.
+        """Gives a tensor's value in memory that no other tensor shares, copying it if
+        need be.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Snapshot
         """
@@ -4246,7 +4892,7 @@ class Snapshot(OperandOp[D]):
 
 
 class SpaceToBatch(OperandOp[D]):
-    """The op `SpaceToBatch`."""
+    """Pads a 4-D image and moves each position of its square blocks into the batch; use `SpaceToBatchND`."""
 
     __slots__ = ()
     OP_NAME = "SpaceToBatch"
@@ -4265,7 +4911,8 @@ class SpaceToBatch(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SpaceToBatch[T_Any]:
-        """Builds the op `SpaceToBatch`.
+        """Pads a 4-D image and moves each position of its square blocks into the batch;
+        use `SpaceToBatchND`.
 
         Args:
             block_size: At least 2.
@@ -4291,7 +4938,7 @@ class SpaceToBatch(OperandOp[D]):
 
 
 class SpaceToBatchND(OperandOp[D]):
-    """The op `SpaceToBatchND`."""
+    """Pads spatial axes and moves each position of their blocks into the batch, as for dilated convolution."""
 
     __slots__ = ()
     OP_NAME = "SpaceToBatchND"
@@ -4310,11 +4957,28 @@ class SpaceToBatchND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SpaceToBatchND[T_Any]:
-        """Builds the op `SpaceToBatchND`.
+        """Pads spatial axes and moves each position of their blocks into the batch, as
+        for dilated convolution.
+
+        Args:
+            input: Of shape `[batch, ...]`, with `m` spatial axes next.
+            block_shape: A block's length along each spatial axis, of shape `[m]`. It
+                must divide the padded length.
+            paddings: Of shape `[m, 2]`: how many zeros to add before and after each
+                spatial axis.
+
+        Outputs:
+            output: The batch is multiplied by a block's size, and each padded spatial
+                axis is divided.
 
         Dtypes:
             Tblock_shape: Literals are int32 if they fit.
             Tpaddings: Literals are int32 if they fit.
+
+        Example:
+            >>> out = ops.space_to_batch_nd([[1, 2, 3, 4]], [2], [[0, 0]])
+            >>> out.numpy().tolist()
+            [[1, 3], [2, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToBatchND
         """
@@ -4329,12 +4993,12 @@ class SpaceToBatchND(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The batch is multiplied by a block's size, and each padded spatial axis is divided."""
         return self.op.outputs[0]
 
 
 class SpaceToDepth(OperandOp[D]):
-    """The op `SpaceToDepth`."""
+    """Folds each square block of pixels into the channels of one pixel (pixel unshuffle)."""
 
     __slots__ = ()
     OP_NAME = "SpaceToDepth"
@@ -4353,10 +5017,20 @@ class SpaceToDepth(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> SpaceToDepth[T_Any]:
-        """Builds the op `SpaceToDepth`.
+        """Folds each square block of pixels into the channels of one pixel (pixel
+        unshuffle).
 
         Args:
-            block_size: At least 2.
+            input: Images of shape `[batch, h * b, w * b, c]`.
+            block_size: The side `b` of each square block, at least 2. At least 2.
+            data_format: The order of the axes. The shapes here are for NHWC.
+
+        Outputs:
+            output: Images of shape `[batch, h, w, c * b * b]`.
+
+        Example:
+            >>> ops.space_to_depth([[[[1], [2]], [[3], [4]]]], 2).numpy().tolist()
+            [[[[1, 2, 3, 4]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToDepth
         """
@@ -4371,12 +5045,12 @@ class SpaceToDepth(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Images of shape `[batch, h, w, c * b * b]`."""
         return self.op.outputs[0]
 
 
 class Split(ListOp[D]):
-    """The op `Split`."""
+    """Splits a tensor into `num_split` equal parts along an axis."""
 
     OP_NAME = "Split"
     __match_args__ = ("split_dim", "value")
@@ -4394,13 +5068,21 @@ class Split(ListOp[D]):
         *,
         name: str | None = None,
     ) -> Split[T_Any]:
-        """Builds the op `Split`.
+        """Splits a tensor into `num_split` equal parts along an axis.
 
         Args:
-            num_split: At least 1.
+            split_dim: The axis to cut, a scalar. A negative one counts from the end.
+            value: The tensor to split.
+            num_split: The number of parts, which must divide that axis's length. At
+                least 1.
 
         Outputs:
-            output: A list of `num_split` tensors of dtype `T`, at least 1.
+            output: The parts, in order, each of the same rank as `value`. A list of
+                `num_split` tensors of dtype `T`, at least 1.
+
+        Example:
+            >>> [x.numpy().tolist() for x in ops.split(0, [1, 2, 3, 4], 2)]
+            [[1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Split
         """
@@ -4415,12 +5097,12 @@ class Split(ListOp[D]):
 
     @property
     def output(self) -> tuple[Output[D], ...]:
-        """A list of `num_split` tensors of dtype `T`, at least 1."""
+        """The parts, in order, each of the same rank as `value`."""
         return self.op.outputs
 
 
 class SplitV(ListOp[D]):
-    """The op `SplitV`."""
+    """Splits a tensor along an axis into parts of the given sizes."""
 
     OP_NAME = "SplitV"
     __match_args__ = ("value", "size_splits", "split_dim")
@@ -4440,16 +5122,27 @@ class SplitV(ListOp[D]):
         *,
         name: str | None = None,
     ) -> SplitV[T_Any]:
-        """Builds the op `SplitV`.
+        """Splits a tensor along an axis into parts of the given sizes.
 
         Args:
-            num_split: At least 1.
+            value: The tensor to split.
+            size_splits: Each part's length, as a vector. One may be -1, to take the
+                rest.
+            split_dim: The axis to cut, a scalar. A negative one counts from the end.
+            num_split: The number of parts, which is the length of `size_splits`. At
+                least 1.
 
         Outputs:
-            output: A list of `num_split` tensors of dtype `T`, at least 1.
+            output: The parts, in order, each of the same rank as `value`. A list of
+                `num_split` tensors of dtype `T`, at least 1.
 
         Dtypes:
             Tlen: Literals are int64 if they fit.
+
+        Example:
+            >>> parts = ops.split_v([1, 2, 3, 4], [1, -1], 0, 2)
+            >>> [part.numpy().tolist() for part in parts]
+            [[1], [2, 3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SplitV
         """
@@ -4465,12 +5158,12 @@ class SplitV(ListOp[D]):
 
     @property
     def output(self) -> tuple[Output[D], ...]:
-        """A list of `num_split` tensors of dtype `T`, at least 1."""
+        """The parts, in order, each of the same rank as `value`."""
         return self.op.outputs
 
 
 class Squeeze(OperandOp[D]):
-    """The op `Squeeze`."""
+    """Drops axes of length 1 from a tensor's shape."""
 
     __slots__ = ()
     OP_NAME = "Squeeze"
@@ -4487,7 +5180,21 @@ class Squeeze(OperandOp[D]):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> Squeeze[T_Any]:
-        """Builds the op `Squeeze`.
+        """Drops axes of length 1 from a tensor's shape.
+
+        Args:
+            input: A tensor of any shape.
+            squeeze_dims: The axes to drop, each of length 1. If it is empty, all such
+                axes go.
+
+        Outputs:
+            output: The same values, with fewer axes.
+
+        Example:
+            >>> ops.squeeze([[[1], [2]]]).numpy().tolist()
+            [1, 2]
+            >>> ops.squeeze([[[1], [2]]], squeeze_dims=[-1]).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Squeeze
         """
@@ -4501,12 +5208,12 @@ class Squeeze(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same values, with fewer axes."""
         return self.op.outputs[0]
 
 
 class StopGradient(OperandOp[D]):
-    """The op `StopGradient`."""
+    """Passes a tensor through, but lets no gradient flow back through it (detach)."""
 
     __slots__ = ()
     OP_NAME = "StopGradient"
@@ -4518,7 +5225,17 @@ class StopGradient(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> StopGradient[T_Any]:
-        """Builds the op `StopGradient`.
+        """Passes a tensor through, but lets no gradient flow back through it (detach).
+
+        Args:
+            input: A tensor of any shape.
+
+        Outputs:
+            output: The same values.
+
+        Example:
+            >>> ops.stop_gradient([1.0, 2.0]).numpy().tolist()
+            [1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StopGradient
         """
@@ -4531,12 +5248,12 @@ class StopGradient(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The same values."""
         return self.op.outputs[0]
 
 
 class StridedSlice(OperandOp[D]):
-    """The op `StridedSlice`."""
+    """Slices a tensor by starts, stops and steps, as Python's `x[begin:end:stride]` does."""
 
     __slots__ = ()
     OP_NAME = "StridedSlice"
@@ -4567,7 +5284,31 @@ class StridedSlice(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSlice[T_Any]:
-        """Builds the op `StridedSlice`.
+        """Slices a tensor by starts, stops and steps, as Python's `x[begin:end:stride]`
+        does.
+
+        Indexing an operand, as in `x[1, ::2]`, builds this op and its masks.
+
+        Args:
+            input: The tensor to slice.
+            begin: Where each entry of the index starts, a vector. Negative values count
+                from the end.
+            end: Where each entry stops short, a vector as long as `begin`.
+            strides: Each entry's step, a vector as long as `begin`. A negative one goes
+                backward.
+            begin_mask: Bit i leaves the start of entry i open, as in `[:3]`.
+            end_mask: Bit i leaves the end of entry i open, as in `[3:]`.
+            ellipsis_mask: Bit i makes entry i a `...`. At most one bit may be set.
+            new_axis_mask: Bit i makes entry i a new axis of length 1, as `None` does.
+            shrink_axis_mask: Bit i makes entry i the single index `begin[i]`, which
+                drops the axis.
+
+        Outputs:
+            output: The slice.
+
+        Example:
+            >>> ops.strided_slice([0, 1, 2, 3, 4], [1], [5], [2]).numpy().tolist()
+            [1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSlice
         """
@@ -4588,12 +5329,12 @@ class StridedSlice(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The slice."""
         return self.op.outputs[0]
 
 
 class StridedSliceAssign(OperandOp[D]):
-    """The op `StridedSliceAssign`."""
+    """Writes `value` into a strided slice of a reference variable."""
 
     __slots__ = ()
     OP_NAME = "StridedSliceAssign"
@@ -4626,7 +5367,7 @@ class StridedSliceAssign(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceAssign[T_Any]:
-        """Builds the op `StridedSliceAssign`.
+        """Writes `value` into a strided slice of a reference variable.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -4659,7 +5400,7 @@ class StridedSliceAssign(OperandOp[D]):
 
 
 class StridedSliceGrad(OperandOp[D]):
-    """The op `StridedSliceGrad`."""
+    """Gives the gradient of `StridedSlice`: zeros of `shape`, with `dy` in the sliced positions."""
 
     __slots__ = ()
     OP_NAME = "StridedSliceGrad"
@@ -4692,7 +5433,8 @@ class StridedSliceGrad(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> StridedSliceGrad[T_Any]:
-        """Builds the op `StridedSliceGrad`.
+        """Gives the gradient of `StridedSlice`: zeros of `shape`, with `dy` in the
+        sliced positions.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StridedSliceGrad
         """
@@ -4719,7 +5461,7 @@ class StridedSliceGrad(OperandOp[D]):
 
 
 class TensorScatterAdd(OperandOp[D]):
-    """The op `TensorScatterAdd`."""
+    """Copies a tensor with `updates` added at `indices`; duplicates add up."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterAdd"
@@ -4740,7 +5482,24 @@ class TensorScatterAdd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterAdd[T_Any]:
-        """Builds the op `TensorScatterAdd`.
+        """Copies a tensor with `updates` added at `indices`; duplicates add up.
+
+        Args:
+            tensor: The tensor to start from, which is left as it is.
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            updates: One element or slice for each index, of shape `indices.shape[:-1] +
+                tensor.shape[d:]`.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" skips
+                it. By default a CPU refuses and a GPU skips.
+
+        Outputs:
+            output: The changed copy, in the shape of `tensor`.
+
+        Example:
+            >>> out = ops.tensor_scatter_add([1, 1, 1], [[2], [2]], [5, 3])
+            >>> out.numpy().tolist()
+            [1, 1, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterAdd
         """
@@ -4756,12 +5515,12 @@ class TensorScatterAdd(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The changed copy, in the shape of `tensor`."""
         return self.op.outputs[0]
 
 
 class TensorScatterMax(OperandOp[D]):
-    """The op `TensorScatterMax`."""
+    """Copies a tensor, keeping at `indices` the maximum of its values and `updates`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterMax"
@@ -4782,7 +5541,8 @@ class TensorScatterMax(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMax[T_Any]:
-        """Builds the op `TensorScatterMax`.
+        """Copies a tensor, keeping at `indices` the maximum of its values and
+        `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterMax
         """
@@ -4803,7 +5563,7 @@ class TensorScatterMax(OperandOp[D]):
 
 
 class TensorScatterMin(OperandOp[D]):
-    """The op `TensorScatterMin`."""
+    """Copies a tensor, keeping at `indices` the minimum of its values and `updates`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterMin"
@@ -4824,7 +5584,8 @@ class TensorScatterMin(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterMin[T_Any]:
-        """Builds the op `TensorScatterMin`.
+        """Copies a tensor, keeping at `indices` the minimum of its values and
+        `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterMin
         """
@@ -4845,7 +5606,7 @@ class TensorScatterMin(OperandOp[D]):
 
 
 class TensorScatterSub(OperandOp[D]):
-    """The op `TensorScatterSub`."""
+    """Copies a tensor with `updates` subtracted at `indices`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterSub"
@@ -4866,7 +5627,7 @@ class TensorScatterSub(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterSub[T_Any]:
-        """Builds the op `TensorScatterSub`.
+        """Copies a tensor with `updates` subtracted at `indices`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterSub
         """
@@ -4887,7 +5648,7 @@ class TensorScatterSub(OperandOp[D]):
 
 
 class TensorScatterUpdate(OperandOp[D]):
-    """The op `TensorScatterUpdate`."""
+    """Copies a tensor with the elements or slices at `indices` replaced by `updates`."""
 
     __slots__ = ()
     OP_NAME = "TensorScatterUpdate"
@@ -4908,7 +5669,27 @@ class TensorScatterUpdate(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> TensorScatterUpdate[T_Any]:
-        """Builds the op `TensorScatterUpdate`.
+        """Copies a tensor with the elements or slices at `indices` replaced by
+        `updates`.
+
+        Where an index repeats, do not rely on which update wins.
+
+        Args:
+            tensor: The tensor to start from, which is left as it is.
+            indices: Of shape `[..., d]`. Each row of `d` numbers indexes the first `d`
+                axes.
+            updates: One element or slice for each index, of shape `indices.shape[:-1] +
+                tensor.shape[d:]`.
+            bad_indices_policy: "ERROR" refuses an index out of range and "IGNORE" skips
+                it. By default a CPU refuses and a GPU skips.
+
+        Outputs:
+            output: The changed copy, in the shape of `tensor`.
+
+        Example:
+            >>> out = ops.tensor_scatter_update([1, 1, 1], [[2], [0]], [5, 3])
+            >>> out.numpy().tolist()
+            [3, 1, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorScatterUpdate
         """
@@ -4924,12 +5705,12 @@ class TensorScatterUpdate(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The changed copy, in the shape of `tensor`."""
         return self.op.outputs[0]
 
 
 class TensorStridedSliceUpdate(OperandOp[D]):
-    """The op `TensorStridedSliceUpdate`."""
+    """Copies a tensor with a strided slice of it replaced by `value`."""
 
     __slots__ = ()
     OP_NAME = "TensorStridedSliceUpdate"
@@ -4962,7 +5743,7 @@ class TensorStridedSliceUpdate(OperandOp[D]):
         shrink_axis_mask: int = 0,
         name: str | None = None,
     ) -> TensorStridedSliceUpdate[T_Any]:
-        """Builds the op `TensorStridedSliceUpdate`.
+        """Copies a tensor with a strided slice of it replaced by `value`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorStridedSliceUpdate
         """
@@ -4991,7 +5772,7 @@ class TensorStridedSliceUpdate(OperandOp[D]):
 
 
 class Tile(OperandOp[D]):
-    """The op `Tile`."""
+    """Repeats a whole tensor a given number of times along each axis."""
 
     __slots__ = ()
     OP_NAME = "Tile"
@@ -5008,10 +5789,22 @@ class Tile(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Tile[T_Any]:
-        """Builds the op `Tile`.
+        """Repeats a whole tensor a given number of times along each axis.
+
+        Args:
+            input: The tensor to repeat.
+            multiples: How many copies to make along each axis, a vector as long as the
+                rank.
+
+        Outputs:
+            output: Each axis is that many times longer.
 
         Dtypes:
             Tmultiples: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.tile([[1, 2]], [2, 2]).numpy().tolist()
+            [[1, 2, 1, 2], [1, 2, 1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tile
         """
@@ -5025,12 +5818,12 @@ class Tile(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Each axis is that many times longer."""
         return self.op.outputs[0]
 
 
 class TileGrad(OperandOp[D]):
-    """The op `TileGrad`."""
+    """Was the gradient of `Tile`, which adds up the copies; it is removed, as `Reshape` and `Sum` do that."""
 
     __slots__ = ()
     OP_NAME = "TileGrad"
@@ -5048,7 +5841,8 @@ class TileGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TileGrad[T_Any]:
-        """Builds the op `TileGrad`.
+        """Was the gradient of `Tile`, which adds up the copies; it is removed, as
+        `Reshape` and `Sum` do that.
 
         Removed in GraphDef version 3.
 
@@ -5069,7 +5863,7 @@ class TileGrad(OperandOp[D]):
 
 
 class Transpose(OperandOp[D]):
-    """The op `Transpose`."""
+    """Reorders (permutes) the axes of a tensor."""
 
     __slots__ = ()
     OP_NAME = "Transpose"
@@ -5086,10 +5880,21 @@ class Transpose(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Transpose[T_Any]:
-        """Builds the op `Transpose`.
+        """Reorders (permutes) the axes of a tensor.
+
+        Args:
+            x: A tensor of any shape.
+            perm: A vector that names each axis of `x` once, in the new order.
+
+        Outputs:
+            y: Its axis i is axis `perm[i]` of `x`.
 
         Dtypes:
             Tperm: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.transpose([[1, 2, 3], [4, 5, 6]], [1, 0]).numpy().tolist()
+            [[1, 4], [2, 5], [3, 6]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Transpose
         """
@@ -5103,12 +5908,12 @@ class Transpose(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Its axis i is axis `perm[i]` of `x`."""
         return self.op.outputs[0]
 
 
 class Unique(TupleOp[Output[D], Output[D2]]):
-    """The op `Unique`."""
+    """Finds the distinct values of a vector in order of first appearance, and each element's index in them."""
 
     OP_NAME = "Unique"
     __match_args__ = ("x",)
@@ -5124,11 +5929,21 @@ class Unique(TupleOp[Output[D], Output[D2]]):
         out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Unique[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `Unique`.
+        """Finds the distinct values of a vector in order of first appearance, and each
+        element's index in them.
+
+        Args:
+            x: A vector.
+            out_idx: The dtype of the integer outputs.
 
         Outputs:
-            y: A tensor of dtype `T`.
-            idx: A tensor of dtype `out_idx`.
+            y: The distinct values, as a vector. A tensor of dtype `T`.
+            idx: Where each element of `x` is in `y`. A tensor of dtype `out_idx`.
+
+        Example:
+            >>> y, idx = ops.unique([7, 3, 7, 5])
+            >>> y.numpy().tolist(), idx.numpy().tolist()
+            ([7, 3, 5], [0, 1, 0, 2])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unique
         """
@@ -5142,17 +5957,17 @@ class Unique(TupleOp[Output[D], Output[D2]]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The distinct values, as a vector."""
         return self[0]
 
     @property
     def idx(self) -> Output[D2]:
-        """A tensor of dtype `out_idx`."""
+        """Where each element of `x` is in `y`."""
         return self[1]
 
 
 class UniqueV2(TupleOp[Output[D], Output[D2]]):
-    """The op `UniqueV2`."""
+    """Finds the distinct slices along an axis in order of first appearance, and each slice's index in them."""
 
     OP_NAME = "UniqueV2"
     __match_args__ = ("x", "axis")
@@ -5170,7 +5985,8 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
         out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueV2[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `UniqueV2`.
+        """Finds the distinct slices along an axis in order of first appearance, and
+        each slice's index in them.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -5202,7 +6018,7 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
 
 
 class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
-    """The op `UniqueWithCounts`."""
+    """Finds the distinct values of a vector, each element's index in them, and how often each occurs."""
 
     OP_NAME = "UniqueWithCounts"
     __match_args__ = ("x",)
@@ -5218,12 +6034,22 @@ class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
         out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCounts[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `UniqueWithCounts`.
+        """Finds the distinct values of a vector, each element's index in them, and how
+        often each occurs.
+
+        Args:
+            x: A vector.
+            out_idx: The dtype of the integer outputs.
 
         Outputs:
-            y: A tensor of dtype `T`.
-            idx: A tensor of dtype `out_idx`.
-            count: A tensor of dtype `out_idx`.
+            y: The distinct values, as a vector. A tensor of dtype `T`.
+            idx: Where each element of `x` is in `y`. A tensor of dtype `out_idx`.
+            count: How often each element of `y` occurs. A tensor of dtype `out_idx`.
+
+        Example:
+            >>> y, idx, count = ops.unique_with_counts([7, 3, 7, 5])
+            >>> y.numpy().tolist(), count.numpy().tolist()
+            ([7, 3, 5], [2, 1, 1])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueWithCounts
         """
@@ -5237,20 +6063,20 @@ class UniqueWithCounts(TupleOp[Output[D], Output[D2], Output[D2]]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The distinct values, as a vector."""
         return self[0]
 
     @property
     def idx(self) -> Output[D2]:
-        """A tensor of dtype `out_idx`."""
+        """Where each element of `x` is in `y`."""
         return self[1]
 
     count: Output[D2] = output_property(2)
-    """A tensor of dtype `out_idx`."""
+    """How often each element of `y` occurs."""
 
 
 class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
-    """The op `UniqueWithCountsV2`."""
+    """Finds the distinct slices along an axis, each slice's index in them, and how often each occurs."""
 
     OP_NAME = "UniqueWithCountsV2"
     __match_args__ = ("x", "axis")
@@ -5268,7 +6094,8 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
         out_idx: _type[Out_idx_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UniqueWithCountsV2[T_Any, Out_idx_Int32Or64_default_Int32]:
-        """Builds the op `UniqueWithCountsV2`.
+        """Finds the distinct slices along an axis, each slice's index in them, and how
+        often each occurs.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -5304,7 +6131,7 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
 
 
 class Unpack(ListOp[D]):
-    """The op `Unpack`."""
+    """Unstacks a tensor along an axis into `num` tensors that lack that axis."""
 
     OP_NAME = "Unpack"
     __match_args__ = ("value",)
@@ -5322,13 +6149,20 @@ class Unpack(ListOp[D]):
         axis: int = 0,
         name: str | None = None,
     ) -> Unpack[T_Any]:
-        """Builds the op `Unpack`.
+        """Unstacks a tensor along an axis into `num` tensors that lack that axis.
 
         Args:
-            num: At least 0.
+            value: A tensor of rank 1 or more.
+            num: The length of that axis. At least 0.
+            axis: The axis to take apart. A negative one counts from the end.
 
         Outputs:
-            output: A list of `num` tensors of dtype `T`.
+            output: The slices, in order. A list of `num` tensors of dtype `T`.
+
+        Example:
+            >>> columns = ops.unpack([[1, 2], [3, 4]], 2, axis=1)
+            >>> [column.numpy().tolist() for column in columns]
+            [[1, 3], [2, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unpack
         """
@@ -5343,12 +6177,12 @@ class Unpack(ListOp[D]):
 
     @property
     def output(self) -> tuple[Output[D], ...]:
-        """A list of `num` tensors of dtype `T`."""
+        """The slices, in order."""
         return self.op.outputs
 
 
 class UnravelIndex(OperandOp[D]):
-    """The op `UnravelIndex`."""
+    """Converts flat, row-major indices into coordinates within the shape `dims`."""
 
     __slots__ = ()
     OP_NAME = "UnravelIndex"
@@ -5365,10 +6199,22 @@ class UnravelIndex(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnravelIndex[Tidx_Int32Or64]:
-        """Builds the op `UnravelIndex`.
+        """Converts flat, row-major indices into coordinates within the shape `dims`.
+
+        Args:
+            indices: The flat indices, a scalar or a vector of length `n`.
+            dims: The shape that they index, as a vector.
+
+        Outputs:
+            output: One row for each axis: of shape `[rank, n]`, or `[rank]` for a
+                scalar.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unravel_index([1, 5], [2, 3]).numpy().tolist()
+            [[0, 1], [1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnravelIndex
         """
@@ -5382,12 +6228,12 @@ class UnravelIndex(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tidx`."""
+        """One row for each axis: of shape `[rank, n]`, or `[rank]` for a scalar."""
         return self.op.outputs[0]
 
 
 class UpperBound(OperandOp[D]):
-    """The op `UpperBound`."""
+    """Finds the last position where each value fits in a sorted row (searchsorted, right side)."""
 
     __slots__ = ()
     OP_NAME = "UpperBound"
@@ -5406,7 +6252,20 @@ class UpperBound(OperandOp[D]):
         out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> UpperBound[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `UpperBound`.
+        """Finds the last position where each value fits in a sorted row (searchsorted,
+        right side).
+
+        Args:
+            sorted_inputs: Ascending rows, of shape `[batch, n]`.
+            values: What to look for in each row, of shape `[batch, m]`.
+            out_type: The dtype of the positions.
+
+        Outputs:
+            output: Positions from 0 to `n`, in the shape of `values`.
+
+        Example:
+            >>> ops.upper_bound([[1, 3, 3, 7]], [[3, 0]]).numpy().tolist()
+            [[3, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UpperBound
         """
@@ -5421,12 +6280,12 @@ class UpperBound(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """Positions from 0 to `n`, in the shape of `values`."""
         return self.op.outputs[0]
 
 
 class Where(OperandOp[Int64]):
-    """The op `Where`."""
+    """Lists the coordinates of the true or nonzero elements, like NumPy's `argwhere`."""
 
     __slots__ = ()
     OP_NAME = "Where"
@@ -5441,13 +6300,24 @@ class Where(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> Where:
-        """Builds the op `Where`.
+        """Lists the coordinates of the true or nonzero elements, like NumPy's
+        `argwhere`.
+
+        To choose between two tensors by a condition there is `SelectV2`.
+
+        Args:
+            input: A tensor of any shape.
 
         Outputs:
-            index: A tensor of int64.
+            index: Of shape `[count, rank]`: one row for each such element, in row-major
+                order. A tensor of int64.
 
         Dtypes:
             T: Literals are bool if they fit.
+
+        Example:
+            >>> ops.where([[True, False], [False, True]]).numpy().tolist()
+            [[0, 0], [1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Where
         """
@@ -5460,12 +6330,12 @@ class Where(OperandOp[Int64]):
 
     @property
     def index(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """Of shape `[count, rank]`: one row for each such element, in row-major order."""
         return self.op.outputs[0]
 
 
 class ZerosLike(OperandOp[D]):
-    """The op `ZerosLike`."""
+    """Makes a tensor of zeros in the shape and dtype of `x`."""
 
     __slots__ = ()
     OP_NAME = "ZerosLike"
@@ -5477,7 +6347,17 @@ class ZerosLike(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Any], *, name: str | None = None
     ) -> ZerosLike[T_Any]:
-        """Builds the op `ZerosLike`.
+        """Makes a tensor of zeros in the shape and dtype of `x`.
+
+        Args:
+            x: The tensor to match. Its values do not matter.
+
+        Outputs:
+            y: The zeros.
+
+        Example:
+            >>> ops.zeros_like([[5, 6]]).numpy().tolist()
+            [[0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ZerosLike
         """
@@ -5490,5 +6370,5 @@ class ZerosLike(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The zeros."""
         return self.op.outputs[0]

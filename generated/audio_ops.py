@@ -21,7 +21,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AudioSpectrogram(OperandOp[Float32]):
-    """The op `AudioSpectrogram`."""
+    """Computes a spectrogram of each audio channel from short, overlapping Hann windows."""
 
     __slots__ = ()
     OP_NAME = "AudioSpectrogram"
@@ -42,7 +42,8 @@ class AudioSpectrogram(OperandOp[Float32]):
         magnitude_squared: bool = False,
         name: str | None = None,
     ) -> AudioSpectrogram:
-        """Builds the op `AudioSpectrogram`.
+        """Computes a spectrogram of each audio channel from short, overlapping Hann
+        windows.
 
         Outputs:
             spectrogram: A tensor of float32.
@@ -67,7 +68,7 @@ class AudioSpectrogram(OperandOp[Float32]):
 
 
 class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
-    """The op `DecodeWav`."""
+    """Decodes a 16-bit PCM WAV file into its sample rate and float samples from -1 to 1."""
 
     OP_NAME = "DecodeWav"
     __match_args__ = ("contents",)
@@ -85,7 +86,8 @@ class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
         desired_samples: int = -1,
         name: str | None = None,
     ) -> DecodeWav:
-        """Builds the op `DecodeWav`.
+        """Decodes a 16-bit PCM WAV file into its sample rate and float samples from -1
+        to 1.
 
         Outputs:
             audio: A tensor of float32.
@@ -114,7 +116,7 @@ class DecodeWav(TupleOp[Output[Float32], Output[Int32]]):
 
 
 class EncodeWav(OperandOp[String]):
-    """The op `EncodeWav`."""
+    """Encodes float audio of shape [samples, channels] as a 16-bit PCM WAV file."""
 
     __slots__ = ()
     OP_NAME = "EncodeWav"
@@ -131,7 +133,7 @@ class EncodeWav(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> EncodeWav:
-        """Builds the op `EncodeWav`.
+        """Encodes float audio of shape [samples, channels] as a 16-bit PCM WAV file.
 
         Outputs:
             contents: A tensor of string.
@@ -153,7 +155,7 @@ class EncodeWav(OperandOp[String]):
 
 
 class Mfcc(OperandOp[Float32]):
-    """The op `Mfcc`."""
+    """Computes mel-frequency cepstral coefficients (MFCC), a speech feature, from a spectrogram."""
 
     __slots__ = ()
     OP_NAME = "Mfcc"
@@ -178,7 +180,8 @@ class Mfcc(OperandOp[Float32]):
         dct_coefficient_count: int = 13,
         name: str | None = None,
     ) -> Mfcc:
-        """Builds the op `Mfcc`.
+        """Computes mel-frequency cepstral coefficients (MFCC), a speech feature, from a
+        spectrogram.
 
         Outputs:
             output: A tensor of float32.

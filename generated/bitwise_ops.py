@@ -21,7 +21,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BitwiseAnd(OperandOp[D]):
-    """Keeps the bits that are set in both `x` and `y`, element by element."""
+    """Keeps the bits that both `x` and `y` have set (bitwise and), element by element."""
 
     __slots__ = ()
     OP_NAME = "BitwiseAnd"
@@ -38,18 +38,19 @@ class BitwiseAnd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BitwiseAnd[T_Integer]:
-        """Keeps the bits that are set in both `x` and `y`, element by element.
+        """Keeps the bits that both `x` and `y` have set (bitwise and), element by
+        element.
 
         Args:
             x: Integers of any shape.
-            y: Integers whose shape broadcasts with that of `x`.
+            y: Integers that broadcast with `x`.
 
         Outputs:
-            z: It has the broadcast shape.
+            z: The results, in the broadcast shape.
 
         Example:
-            >>> ops.bitwise_and([12, 10], 6).numpy()
-            array([4, 2], dtype=int32)
+            >>> ops.bitwise_and([0b1100, 0b1010], 0b0110).numpy().tolist()
+            [4, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseAnd
         """
@@ -63,12 +64,12 @@ class BitwiseAnd(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """It has the broadcast shape."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class BitwiseOr(OperandOp[D]):
-    """The op `BitwiseOr`."""
+    """Sets the bits that either `x` or `y` has set (bitwise or), element by element."""
 
     __slots__ = ()
     OP_NAME = "BitwiseOr"
@@ -85,7 +86,19 @@ class BitwiseOr(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BitwiseOr[T_Integer]:
-        """Builds the op `BitwiseOr`.
+        """Sets the bits that either `x` or `y` has set (bitwise or), element by
+        element.
+
+        Args:
+            x: Integers of any shape.
+            y: Integers that broadcast with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.bitwise_or([0b1100, 0b1010], 0b0110).numpy().tolist()
+            [14, 14]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseOr
         """
@@ -99,12 +112,12 @@ class BitwiseOr(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class BitwiseXor(OperandOp[D]):
-    """The op `BitwiseXor`."""
+    """Sets the bits in which `x` and `y` differ (exclusive or), element by element."""
 
     __slots__ = ()
     OP_NAME = "BitwiseXor"
@@ -121,7 +134,18 @@ class BitwiseXor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BitwiseXor[T_Integer]:
-        """Builds the op `BitwiseXor`.
+        """Sets the bits in which `x` and `y` differ (exclusive or), element by element.
+
+        Args:
+            x: Integers of any shape.
+            y: Integers that broadcast with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.bitwise_xor([0b1100, 0b1010], 0b0110).numpy().tolist()
+            [10, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BitwiseXor
         """
@@ -135,12 +159,12 @@ class BitwiseXor(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Invert(OperandOp[D]):
-    """The op `Invert`."""
+    """Flips every bit of each integer (bitwise not)."""
 
     __slots__ = ()
     OP_NAME = "Invert"
@@ -152,7 +176,17 @@ class Invert(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Integer], *, name: str | None = None
     ) -> Invert[T_Integer]:
-        """Builds the op `Invert`.
+        """Flips every bit of each integer (bitwise not).
+
+        Args:
+            x: Integers of any shape.
+
+        Outputs:
+            y: The complements, in the shape of `x`.
+
+        Example:
+            >>> ops.invert([0, 5]).numpy().tolist()
+            [-1, -6]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Invert
         """
@@ -165,12 +199,12 @@ class Invert(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The complements, in the shape of `x`."""
         return self.op.outputs[0]
 
 
 class LeftShift(OperandOp[D]):
-    """The op `LeftShift`."""
+    """Shifts the bits of `x` left by `y` places, element by element."""
 
     __slots__ = ()
     OP_NAME = "LeftShift"
@@ -187,7 +221,19 @@ class LeftShift(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LeftShift[T_Integer]:
-        """Builds the op `LeftShift`.
+        """Shifts the bits of `x` left by `y` places, element by element.
+
+        Args:
+            x: The integers to shift, of any shape.
+            y: How many places to shift, from 0 to one below the bit width. It
+                broadcasts with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.left_shift([1, 3], 2).numpy().tolist()
+            [4, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeftShift
         """
@@ -201,12 +247,12 @@ class LeftShift(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class PopulationCount(OperandOp[UInt8]):
-    """Counts the set bits of each integer, as uint8."""
+    """Counts the set bits of each integer (its popcount), as uint8."""
 
     __slots__ = ()
     OP_NAME = "PopulationCount"
@@ -218,7 +264,7 @@ class PopulationCount(OperandOp[UInt8]):
     def create(
         scope: Scope, x: OperandLike[T_Integer], *, name: str | None = None
     ) -> PopulationCount:
-        """Counts the set bits of each integer, as uint8.
+        """Counts the set bits of each integer (its popcount), as uint8.
 
         Outputs:
             y: A tensor of uint8.
@@ -239,7 +285,7 @@ class PopulationCount(OperandOp[UInt8]):
 
 
 class RightShift(OperandOp[D]):
-    """The op `RightShift`."""
+    """Shifts the bits of `x` right by `y` places, keeping the sign of a signed integer."""
 
     __slots__ = ()
     OP_NAME = "RightShift"
@@ -256,7 +302,20 @@ class RightShift(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RightShift[T_Integer]:
-        """Builds the op `RightShift`.
+        """Shifts the bits of `x` right by `y` places, keeping the sign of a signed
+        integer.
+
+        Args:
+            x: The integers to shift, of any shape.
+            y: How many places to shift, from 0 to one below the bit width. It
+                broadcasts with `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.right_shift([12, -8], 2).numpy().tolist()
+            [3, -2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RightShift
         """
@@ -270,5 +329,5 @@ class RightShift(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]

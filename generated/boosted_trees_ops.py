@@ -33,7 +33,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BoostedTreesAggregateStats(OperandOp[Float32]):
-    """The op `BoostedTreesAggregateStats`."""
+    """Sums gradients and hessians by tree node, feature dimension and bucket; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesAggregateStats"
@@ -58,7 +58,8 @@ class BoostedTreesAggregateStats(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesAggregateStats:
-        """Builds the op `BoostedTreesAggregateStats`.
+        """Sums gradients and hessians by tree node, feature dimension and bucket; has
+        no kernel.
 
         Args:
             max_splits: At least 1.
@@ -90,7 +91,7 @@ class BoostedTreesAggregateStats(OperandOp[Float32]):
 
 
 class BoostedTreesBucketize(ListOp[Int32]):
-    """The op `BoostedTreesBucketize`."""
+    """Maps each float feature to a bucket number, given that feature's boundaries; has no kernel."""
 
     OP_NAME = "BoostedTreesBucketize"
     __match_args__ = ("float_values", "bucket_boundaries")
@@ -106,7 +107,8 @@ class BoostedTreesBucketize(ListOp[Int32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesBucketize:
-        """Builds the op `BoostedTreesBucketize`.
+        """Maps each float feature to a bucket number, given that feature's boundaries;
+        has no kernel.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -142,7 +144,7 @@ class BoostedTreesCalculateBestFeatureSplit(
         Output[String],
     ]
 ):
-    """The op `BoostedTreesCalculateBestFeatureSplit`."""
+    """Finds each tree node's best split on one dense feature, and its gain; has no kernel."""
 
     OP_NAME = "BoostedTreesCalculateBestFeatureSplit"
     __match_args__ = (
@@ -177,7 +179,8 @@ class BoostedTreesCalculateBestFeatureSplit(
         split_type: Literal["inequality", "equality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplit:
-        """Builds the op `BoostedTreesCalculateBestFeatureSplit`.
+        """Finds each tree node's best split on one dense feature, and its gain; has no
+        kernel.
 
         Args:
             logits_dimension: At least 1.
@@ -257,7 +260,7 @@ class BoostedTreesCalculateBestFeatureSplitV2(
         Output[String],
     ]
 ):
-    """The op `BoostedTreesCalculateBestFeatureSplitV2`."""
+    """Finds each tree node's best split among several features, and its gain; has no kernel."""
 
     OP_NAME = "BoostedTreesCalculateBestFeatureSplitV2"
     __match_args__ = (
@@ -296,7 +299,8 @@ class BoostedTreesCalculateBestFeatureSplitV2(
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestFeatureSplitV2:
-        """Builds the op `BoostedTreesCalculateBestFeatureSplitV2`.
+        """Finds each tree node's best split among several features, and its gain; has
+        no kernel.
 
         Args:
             stats_summaries_list: A list of `num_features` tensors of float32, at least
@@ -382,7 +386,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
         tuple[Output[Float32], ...],
     ]
 ):
-    """The op `BoostedTreesCalculateBestGainsPerFeature`."""
+    """Finds, for each feature in a list, each tree node's best threshold and its gain; has no kernel."""
 
     OP_NAME = "BoostedTreesCalculateBestGainsPerFeature"
     __match_args__ = (
@@ -415,7 +419,8 @@ class BoostedTreesCalculateBestGainsPerFeature(
         *,
         name: str | None = None,
     ) -> BoostedTreesCalculateBestGainsPerFeature:
-        """Builds the op `BoostedTreesCalculateBestGainsPerFeature`.
+        """Finds, for each feature in a list, each tree node's best threshold and its
+        gain; has no kernel.
 
         Args:
             stats_summary_list: A list of `num_features` tensors of float32, at least 1.
@@ -474,7 +479,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
 
 
 class BoostedTreesCenterBias(OperandOp[Bool]):
-    """The op `BoostedTreesCenterBias`."""
+    """Moves a tree ensemble's bias toward the data's prior, and tells whether to go on; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCenterBias"
@@ -503,7 +508,8 @@ class BoostedTreesCenterBias(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> BoostedTreesCenterBias:
-        """Builds the stateful op `BoostedTreesCenterBias`.
+        """Moves a tree ensemble's bias toward the data's prior, and tells whether to go
+        on; has no kernel.
 
         Outputs:
             continue_centering: A tensor of bool.
@@ -528,7 +534,7 @@ class BoostedTreesCenterBias(OperandOp[Bool]):
 
 
 class BoostedTreesCreateEnsemble(NoOutputOp):
-    """The op `BoostedTreesCreateEnsemble`."""
+    """Fills a handle with a new boosted tree ensemble, read from a serialized one; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCreateEnsemble"
@@ -547,7 +553,8 @@ class BoostedTreesCreateEnsemble(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesCreateEnsemble:
-        """Builds the stateful op `BoostedTreesCreateEnsemble`.
+        """Fills a handle with a new boosted tree ensemble, read from a serialized one;
+        has no kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateEnsemble
         """
@@ -564,7 +571,7 @@ class BoostedTreesCreateEnsemble(NoOutputOp):
 
 
 class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
-    """The op `BoostedTreesCreateQuantileStreamResource`."""
+    """Sets up streams that estimate the quantiles of features to within `epsilon`; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesCreateQuantileStreamResource"
@@ -587,7 +594,8 @@ class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
         max_elements: int = 1099511627776,
         name: str | None = None,
     ) -> BoostedTreesCreateQuantileStreamResource:
-        """Builds the stateful op `BoostedTreesCreateQuantileStreamResource`.
+        """Sets up streams that estimate the quantiles of features to within `epsilon`;
+        has no kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesCreateQuantileStreamResource
         """
@@ -605,7 +613,7 @@ class BoostedTreesCreateQuantileStreamResource(NoOutputOp):
 
 
 class BoostedTreesDeserializeEnsemble(NoOutputOp):
-    """The op `BoostedTreesDeserializeEnsemble`."""
+    """Replaces an existing boosted tree ensemble with a serialized one; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesDeserializeEnsemble"
@@ -624,7 +632,8 @@ class BoostedTreesDeserializeEnsemble(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesDeserializeEnsemble:
-        """Builds the stateful op `BoostedTreesDeserializeEnsemble`.
+        """Replaces an existing boosted tree ensemble with a serialized one; has no
+        kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesDeserializeEnsemble
         """
@@ -641,7 +650,7 @@ class BoostedTreesDeserializeEnsemble(NoOutputOp):
 
 
 class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
-    """The op `BoostedTreesEnsembleResourceHandleOp`."""
+    """Gives a resource handle that names a boosted tree ensemble; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesEnsembleResourceHandleOp"
@@ -658,7 +667,7 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesEnsembleResourceHandleOp:
-        """Builds the stateful op `BoostedTreesEnsembleResourceHandleOp`.
+        """Gives a resource handle that names a boosted tree ensemble; has no kernel.
 
         Outputs:
             resource: A tensor of resource.
@@ -682,7 +691,7 @@ class BoostedTreesEnsembleResourceHandleOp(OperandOp[Resource]):
 
 
 class BoostedTreesExampleDebugOutputs(OperandOp[String]):
-    """The op `BoostedTreesExampleDebugOutputs`."""
+    """Reports each example's path through boosted trees, as features and logits; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesExampleDebugOutputs"
@@ -701,7 +710,8 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> BoostedTreesExampleDebugOutputs:
-        """Builds the stateful op `BoostedTreesExampleDebugOutputs`.
+        """Reports each example's path through boosted trees, as features and logits;
+        has no kernel.
 
         Args:
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
@@ -730,7 +740,7 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
 
 
 class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
-    """The op `BoostedTreesFlushQuantileSummaries`."""
+    """Takes the summaries that have built up out of each quantile stream; has no kernel."""
 
     OP_NAME = "BoostedTreesFlushQuantileSummaries"
     __match_args__ = ("quantile_stream_resource_handle",)
@@ -748,7 +758,8 @@ class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesFlushQuantileSummaries:
-        """Builds the stateful op `BoostedTreesFlushQuantileSummaries`.
+        """Takes the summaries that have built up out of each quantile stream; has no
+        kernel.
 
         Args:
             num_features: At least 0.
@@ -777,7 +788,7 @@ class BoostedTreesFlushQuantileSummaries(ListOp[Float32]):
 class BoostedTreesGetEnsembleStates(
     TupleOp[Output[Int64], Output[Int32], Output[Int32], Output[Int32], Output[Int32]]
 ):
-    """The op `BoostedTreesGetEnsembleStates`."""
+    """Gives a tree ensemble's stamp, its counts of trees and layers, and its last layer's nodes; has no kernel."""
 
     OP_NAME = "BoostedTreesGetEnsembleStates"
     __match_args__ = ("tree_ensemble_handle",)
@@ -791,7 +802,8 @@ class BoostedTreesGetEnsembleStates(
         *,
         name: str | None = None,
     ) -> BoostedTreesGetEnsembleStates:
-        """Builds the stateful op `BoostedTreesGetEnsembleStates`.
+        """Gives a tree ensemble's stamp, its counts of trees and layers, and its last
+        layer's nodes; has no kernel.
 
         Outputs:
             stamp_token: A tensor of int64.
@@ -838,7 +850,7 @@ class BoostedTreesGetEnsembleStates(
 
 
 class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
-    """The op `BoostedTreesMakeQuantileSummaries`."""
+    """Builds a weighted quantile summary of each feature in a batch; has no kernel."""
 
     OP_NAME = "BoostedTreesMakeQuantileSummaries"
     __match_args__ = ("float_values", "example_weights", "epsilon")
@@ -856,7 +868,7 @@ class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeQuantileSummaries:
-        """Builds the op `BoostedTreesMakeQuantileSummaries`.
+        """Builds a weighted quantile summary of each feature in a batch; has no kernel.
 
         Args:
             float_values: A list of `num_features` tensors of float32.
@@ -884,7 +896,7 @@ class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
 
 
 class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
-    """The op `BoostedTreesMakeStatsSummary`."""
+    """Sums gradients and hessians by tree node and bucket, for each feature in a list; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesMakeStatsSummary"
@@ -909,7 +921,8 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesMakeStatsSummary:
-        """Builds the op `BoostedTreesMakeStatsSummary`.
+        """Sums gradients and hessians by tree node and bucket, for each feature in a
+        list; has no kernel.
 
         Args:
             bucketized_features_list: A list of `num_features` tensors of int32, at
@@ -943,7 +956,7 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
 
 
 class BoostedTreesPredict(OperandOp[Float32]):
-    """The op `BoostedTreesPredict`."""
+    """Computes the logits of a boosted tree ensemble for bucketized features; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesPredict"
@@ -962,7 +975,8 @@ class BoostedTreesPredict(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesPredict:
-        """Builds the stateful op `BoostedTreesPredict`.
+        """Computes the logits of a boosted tree ensemble for bucketized features; has
+        no kernel.
 
         Args:
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
@@ -989,7 +1003,7 @@ class BoostedTreesPredict(OperandOp[Float32]):
 
 
 class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
-    """The op `BoostedTreesQuantileStreamResourceAddSummaries`."""
+    """Merges one summary for each feature into the quantile streams; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceAddSummaries"
@@ -1008,7 +1022,7 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceAddSummaries:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceAddSummaries`.
+        """Merges one summary for each feature into the quantile streams; has no kernel.
 
         Args:
             summaries: A list of `num_features` tensors of float32.
@@ -1027,7 +1041,7 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
 
 
 class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
-    """The op `BoostedTreesQuantileStreamResourceDeserialize`."""
+    """Restores saved bucket boundaries into quantile streams; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceDeserialize"
@@ -1046,7 +1060,7 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceDeserialize:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceDeserialize`.
+        """Restores saved bucket boundaries into quantile streams; has no kernel.
 
         Args:
             bucket_boundaries: A list of `num_streams` tensors of float32, at least 1.
@@ -1065,7 +1079,7 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
 
 
 class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
-    """The op `BoostedTreesQuantileStreamResourceFlush`."""
+    """Finishes quantile streams, turning their summaries into bucket boundaries or quantiles; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceFlush"
@@ -1086,7 +1100,8 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
         generate_quantiles: bool = False,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceFlush:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceFlush`.
+        """Finishes quantile streams, turning their summaries into bucket boundaries or
+        quantiles; has no kernel.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BoostedTreesQuantileStreamResourceFlush
         """
@@ -1104,7 +1119,7 @@ class BoostedTreesQuantileStreamResourceFlush(NoOutputOp):
 
 
 class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
-    """The op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`."""
+    """Reads each feature's bucket boundaries from flushed quantile streams; has no kernel."""
 
     OP_NAME = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
     __match_args__ = ("quantile_stream_resource_handle",)
@@ -1122,7 +1137,8 @@ class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceGetBucketBoundaries:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceGetBucketBoundaries`.
+        """Reads each feature's bucket boundaries from flushed quantile streams; has no
+        kernel.
 
         Args:
             num_features: At least 0.
@@ -1153,7 +1169,7 @@ class BoostedTreesQuantileStreamResourceGetBucketBoundaries(ListOp[Float32]):
 
 
 class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
-    """The op `BoostedTreesQuantileStreamResourceHandleOp`."""
+    """Gives a resource handle that names a set of quantile streams; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesQuantileStreamResourceHandleOp"
@@ -1170,7 +1186,7 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceHandleOp:
-        """Builds the stateful op `BoostedTreesQuantileStreamResourceHandleOp`.
+        """Gives a resource handle that names a set of quantile streams; has no kernel.
 
         Outputs:
             resource: A tensor of resource.
@@ -1194,7 +1210,7 @@ class BoostedTreesQuantileStreamResourceHandleOp(OperandOp[Resource]):
 
 
 class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
-    """The op `BoostedTreesSerializeEnsemble`."""
+    """Gives a boosted tree ensemble as a serialized message, with its stamp; has no kernel."""
 
     OP_NAME = "BoostedTreesSerializeEnsemble"
     __match_args__ = ("tree_ensemble_handle",)
@@ -1208,7 +1224,8 @@ class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
         *,
         name: str | None = None,
     ) -> BoostedTreesSerializeEnsemble:
-        """Builds the stateful op `BoostedTreesSerializeEnsemble`.
+        """Gives a boosted tree ensemble as a serialized message, with its stamp; has no
+        kernel.
 
         Outputs:
             stamp_token: A tensor of int64.
@@ -1239,7 +1256,7 @@ class BoostedTreesSerializeEnsemble(TupleOp[Output[Int64], Output[String]]):
 class BoostedTreesSparseAggregateStats(
     TupleOp[Output[Int32], Output[Float32], Output[Int32]]
 ):
-    """The op `BoostedTreesSparseAggregateStats`."""
+    """Sums gradients and hessians by tree node, dimension and bucket of a sparse feature; has no kernel."""
 
     OP_NAME = "BoostedTreesSparseAggregateStats"
     __match_args__ = (
@@ -1274,7 +1291,8 @@ class BoostedTreesSparseAggregateStats(
         *,
         name: str | None = None,
     ) -> BoostedTreesSparseAggregateStats:
-        """Builds the op `BoostedTreesSparseAggregateStats`.
+        """Sums gradients and hessians by tree node, dimension and bucket of a sparse
+        feature; has no kernel.
 
         Args:
             max_splits: At least 1.
@@ -1330,7 +1348,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
         Output[String],
     ]
 ):
-    """The op `BoostedTreesSparseCalculateBestFeatureSplit`."""
+    """Finds each tree node's best split from sparse statistics, and its gain; has no kernel."""
 
     OP_NAME = "BoostedTreesSparseCalculateBestFeatureSplit"
     __match_args__ = (
@@ -1371,7 +1389,8 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
         split_type: Literal["inequality"] = "inequality",
         name: str | None = None,
     ) -> BoostedTreesSparseCalculateBestFeatureSplit:
-        """Builds the op `BoostedTreesSparseCalculateBestFeatureSplit`.
+        """Finds each tree node's best split from sparse statistics, and its gain; has
+        no kernel.
 
         Args:
             logits_dimension: At least 1.
@@ -1444,7 +1463,7 @@ class BoostedTreesSparseCalculateBestFeatureSplit(
 class BoostedTreesTrainingPredict(
     TupleOp[Output[Float32], Output[Int32], Output[Int32]]
 ):
-    """The op `BoostedTreesTrainingPredict`."""
+    """Computes how boosted trees' logits have changed since each example's cached tree and node; has no kernel."""
 
     OP_NAME = "BoostedTreesTrainingPredict"
     __match_args__ = (
@@ -1471,7 +1490,8 @@ class BoostedTreesTrainingPredict(
         *,
         name: str | None = None,
     ) -> BoostedTreesTrainingPredict:
-        """Builds the stateful op `BoostedTreesTrainingPredict`.
+        """Computes how boosted trees' logits have changed since each example's cached
+        tree and node; has no kernel.
 
         Args:
             bucketized_features: A list of `num_bucketized_features` tensors of int32,
@@ -1514,7 +1534,7 @@ class BoostedTreesTrainingPredict(
 
 
 class BoostedTreesUpdateEnsemble(NoOutputOp):
-    """The op `BoostedTreesUpdateEnsemble`."""
+    """Grows a boosted tree ensemble by one layer, from the best candidate splits; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesUpdateEnsemble"
@@ -1557,7 +1577,8 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsemble:
-        """Builds the stateful op `BoostedTreesUpdateEnsemble`.
+        """Grows a boosted tree ensemble by one layer, from the best candidate splits;
+        has no kernel.
 
         Args:
             node_ids: A list of `num_features` tensors of int32.
@@ -1589,7 +1610,7 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
 
 
 class BoostedTreesUpdateEnsembleV2(NoOutputOp):
-    """The op `BoostedTreesUpdateEnsembleV2`."""
+    """Grows a boosted tree ensemble by one layer, allowing several logits and equality splits; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "BoostedTreesUpdateEnsembleV2"
@@ -1641,7 +1662,8 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
         logits_dimension: int = 1,
         name: str | None = None,
     ) -> BoostedTreesUpdateEnsembleV2:
-        """Builds the stateful op `BoostedTreesUpdateEnsembleV2`.
+        """Grows a boosted tree ensemble by one layer, allowing several logits and
+        equality splits; has no kernel.
 
         Args:
             feature_ids: A list of `num_groups` tensors of int32, at least 1.
@@ -1678,7 +1700,7 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
 
 
 class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
-    """The op `IsBoostedTreesEnsembleInitialized`."""
+    """Tells whether a handle's boosted tree ensemble has been created; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "IsBoostedTreesEnsembleInitialized"
@@ -1693,7 +1715,8 @@ class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> IsBoostedTreesEnsembleInitialized:
-        """Builds the stateful op `IsBoostedTreesEnsembleInitialized`.
+        """Tells whether a handle's boosted tree ensemble has been created; has no
+        kernel.
 
         Outputs:
             is_initialized: A tensor of bool.
@@ -1716,7 +1739,7 @@ class IsBoostedTreesEnsembleInitialized(OperandOp[Bool]):
 
 
 class IsBoostedTreesQuantileStreamResourceInitialized(OperandOp[Bool]):
-    """The op `IsBoostedTreesQuantileStreamResourceInitialized`."""
+    """Tells whether a handle's quantile streams have been created; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "IsBoostedTreesQuantileStreamResourceInitialized"
@@ -1733,7 +1756,7 @@ class IsBoostedTreesQuantileStreamResourceInitialized(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> IsBoostedTreesQuantileStreamResourceInitialized:
-        """Builds the stateful op `IsBoostedTreesQuantileStreamResourceInitialized`.
+        """Tells whether a handle's quantile streams have been created; has no kernel.
 
         Outputs:
             is_initialized: A tensor of bool.

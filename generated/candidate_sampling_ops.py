@@ -22,7 +22,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32]]):
-    """The op `AllCandidateSampler`."""
+    """Picks every class from 0 to `num_sampled` - 1 as a candidate, with no randomness."""
 
     OP_NAME = "AllCandidateSampler"
     __match_args__ = ("true_classes",)
@@ -46,7 +46,8 @@ class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32
         seed2: int = 0,
         name: str | None = None,
     ) -> AllCandidateSampler:
-        """Builds the stateful op `AllCandidateSampler`.
+        """Picks every class from 0 to `num_sampled` - 1 as a candidate, with no
+        randomness.
 
         Args:
             num_true: At least 1.
@@ -88,7 +89,7 @@ class AllCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32
 
 
 class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32]]):
-    """The op `ComputeAccidentalHits`."""
+    """Finds the sampled candidates that are also true classes, so that a loss can mask them."""
 
     OP_NAME = "ComputeAccidentalHits"
     __match_args__ = ("true_classes", "sampled_candidates")
@@ -110,7 +111,8 @@ class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32
         seed2: int = 0,
         name: str | None = None,
     ) -> ComputeAccidentalHits:
-        """Builds the op `ComputeAccidentalHits`.
+        """Finds the sampled candidates that are also true classes, so that a loss can
+        mask them.
 
         Outputs:
             indices: A tensor of int32.
@@ -149,7 +151,7 @@ class ComputeAccidentalHits(TupleOp[Output[Int32], Output[Int64], Output[Float32
 class FixedUnigramCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The op `FixedUnigramCandidateSampler`."""
+    """Samples candidate classes by fixed weights, from a list or a vocabulary file."""
 
     OP_NAME = "FixedUnigramCandidateSampler"
     __match_args__ = ("true_classes",)
@@ -187,7 +189,7 @@ class FixedUnigramCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> FixedUnigramCandidateSampler:
-        """Builds the stateful op `FixedUnigramCandidateSampler`.
+        """Samples candidate classes by fixed weights, from a list or a vocabulary file.
 
         Args:
             num_true: At least 1.
@@ -243,7 +245,7 @@ class FixedUnigramCandidateSampler(
 class LearnedUnigramCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The op `LearnedUnigramCandidateSampler`."""
+    """Samples candidate classes by how often each has been a true class so far."""
 
     OP_NAME = "LearnedUnigramCandidateSampler"
     __match_args__ = ("true_classes",)
@@ -269,7 +271,7 @@ class LearnedUnigramCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> LearnedUnigramCandidateSampler:
-        """Builds the stateful op `LearnedUnigramCandidateSampler`.
+        """Samples candidate classes by how often each has been a true class so far.
 
         Args:
             num_true: At least 1.
@@ -317,7 +319,7 @@ class LearnedUnigramCandidateSampler(
 class LogUniformCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The op `LogUniformCandidateSampler`."""
+    """Samples candidate classes from a log-uniform (Zipf) distribution, favouring low ids."""
 
     OP_NAME = "LogUniformCandidateSampler"
     __match_args__ = ("true_classes",)
@@ -343,7 +345,8 @@ class LogUniformCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> LogUniformCandidateSampler:
-        """Builds the stateful op `LogUniformCandidateSampler`.
+        """Samples candidate classes from a log-uniform (Zipf) distribution, favouring
+        low ids.
 
         Args:
             num_true: At least 1.
@@ -391,7 +394,7 @@ class LogUniformCandidateSampler(
 class ThreadUnsafeUnigramCandidateSampler(
     TupleOp[Output[Int64], Output[Float32], Output[Float32]]
 ):
-    """The op `ThreadUnsafeUnigramCandidateSampler`."""
+    """Samples candidate classes by their frequency so far, without locking its counts."""
 
     OP_NAME = "ThreadUnsafeUnigramCandidateSampler"
     __match_args__ = ("true_classes",)
@@ -417,7 +420,8 @@ class ThreadUnsafeUnigramCandidateSampler(
         seed2: int = 0,
         name: str | None = None,
     ) -> ThreadUnsafeUnigramCandidateSampler:
-        """Builds the stateful op `ThreadUnsafeUnigramCandidateSampler`.
+        """Samples candidate classes by their frequency so far, without locking its
+        counts.
 
         Args:
             num_true: At least 1.
@@ -463,7 +467,7 @@ class ThreadUnsafeUnigramCandidateSampler(
 
 
 class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Float32]]):
-    """The op `UniformCandidateSampler`."""
+    """Samples candidate classes below `range_max`, each as likely as any other."""
 
     OP_NAME = "UniformCandidateSampler"
     __match_args__ = ("true_classes",)
@@ -489,7 +493,7 @@ class UniformCandidateSampler(TupleOp[Output[Int64], Output[Float32], Output[Flo
         seed2: int = 0,
         name: str | None = None,
     ) -> UniformCandidateSampler:
-        """Builds the stateful op `UniformCandidateSampler`.
+        """Samples candidate classes below `range_max`, each as likely as any other.
 
         Args:
             num_true: At least 1.

@@ -19,7 +19,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class KMC2ChainInitialization(OperandOp[Int64]):
-    """The op `KMC2ChainInitialization`."""
+    """Picks the next k-means center among candidates, by one k-MC2 Markov chain over their distances."""
 
     __slots__ = ()
     OP_NAME = "KMC2ChainInitialization"
@@ -36,7 +36,8 @@ class KMC2ChainInitialization(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> KMC2ChainInitialization:
-        """Builds the op `KMC2ChainInitialization`.
+        """Picks the next k-means center among candidates, by one k-MC2 Markov chain
+        over their distances.
 
         Outputs:
             index: A tensor of int64.
@@ -58,7 +59,7 @@ class KMC2ChainInitialization(OperandOp[Int64]):
 
 
 class KmeansPlusPlusInitialization(OperandOp[Float32]):
-    """The op `KmeansPlusPlusInitialization`."""
+    """Picks rows of `points` as the first cluster centers, by the k-means++ method."""
 
     __slots__ = ()
     OP_NAME = "KmeansPlusPlusInitialization"
@@ -79,7 +80,7 @@ class KmeansPlusPlusInitialization(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> KmeansPlusPlusInitialization:
-        """Builds the op `KmeansPlusPlusInitialization`.
+        """Picks rows of `points` as the first cluster centers, by the k-means++ method.
 
         Outputs:
             samples: A tensor of float32.
@@ -105,7 +106,7 @@ class KmeansPlusPlusInitialization(OperandOp[Float32]):
 
 
 class NearestNeighbors(TupleOp[Output[Int64], Output[Float32]]):
-    """The op `NearestNeighbors`."""
+    """Finds each point's `k` closest centers and its squared Euclidean distances to them."""
 
     OP_NAME = "NearestNeighbors"
     __match_args__ = ("points", "centers", "k")
@@ -123,7 +124,8 @@ class NearestNeighbors(TupleOp[Output[Int64], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> NearestNeighbors:
-        """Builds the op `NearestNeighbors`.
+        """Finds each point's `k` closest centers and its squared Euclidean distances to
+        them.
 
         Outputs:
             nearest_center_indices: A tensor of int64.

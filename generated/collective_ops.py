@@ -36,7 +36,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CollectiveAllToAllV2(OperandOp[D]):
-    """The op `CollectiveAllToAllV2`."""
+    """Splits each device's tensor on axis 0 and swaps the pieces within a group named by keys."""
 
     __slots__ = ()
     OP_NAME = "CollectiveAllToAllV2"
@@ -71,7 +71,8 @@ class CollectiveAllToAllV2(OperandOp[D]):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveAllToAllV2[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveAllToAllV2`.
+        """Splits each device's tensor on axis 0 and swaps the pieces within a group
+        named by keys.
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -100,7 +101,7 @@ class CollectiveAllToAllV2(OperandOp[D]):
 
 
 class CollectiveAllToAllV3(OperandOp[D]):
-    """The op `CollectiveAllToAllV3`."""
+    """Splits each device's tensor on axis 0 and swaps the pieces within a communicator's group."""
 
     __slots__ = ()
     OP_NAME = "CollectiveAllToAllV3"
@@ -121,7 +122,8 @@ class CollectiveAllToAllV3(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveAllToAllV3[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveAllToAllV3`.
+        """Splits each device's tensor on axis 0 and swaps the pieces within a
+        communicator's group.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveAllToAllV3
         """
@@ -142,7 +144,7 @@ class CollectiveAllToAllV3(OperandOp[D]):
 
 
 class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
-    """The op `CollectiveAssignGroupV2`."""
+    """Works out a device's collective group size and key from a table of groups."""
 
     OP_NAME = "CollectiveAssignGroupV2"
     __match_args__ = ("group_assignment", "device_index", "base_key")
@@ -160,7 +162,7 @@ class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
         *,
         name: str | None = None,
     ) -> CollectiveAssignGroupV2:
-        """Builds the stateful op `CollectiveAssignGroupV2`.
+        """Works out a device's collective group size and key from a table of groups.
 
         Outputs:
             group_size: A tensor of int32.
@@ -189,7 +191,7 @@ class CollectiveAssignGroupV2(TupleOp[Output[Int32], Output[Int32]]):
 
 
 class CollectiveBcastRecv(OperandOp[D]):
-    """The op `CollectiveBcastRecv`."""
+    """Receives a broadcast from a device in a group, with keys and shape as attrs; use `CollectiveBcastRecvV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastRecv"
@@ -216,7 +218,8 @@ class CollectiveBcastRecv(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecv[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastRecv`.
+        """Receives a broadcast from a device in a group, with keys and shape as attrs;
+        use `CollectiveBcastRecvV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastRecv
         """
@@ -240,7 +243,7 @@ class CollectiveBcastRecv(OperandOp[D]):
 
 
 class CollectiveBcastRecvV2(OperandOp[D]):
-    """The op `CollectiveBcastRecvV2`."""
+    """Receives the tensor that one device in a collective group broadcasts."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastRecvV2"
@@ -267,7 +270,7 @@ class CollectiveBcastRecvV2(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastRecvV2[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastRecvV2`.
+        """Receives the tensor that one device in a collective group broadcasts.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -294,7 +297,7 @@ class CollectiveBcastRecvV2(OperandOp[D]):
 
 
 class CollectiveBcastSend(OperandOp[D]):
-    """The op `CollectiveBcastSend`."""
+    """Broadcasts a tensor to a group of devices, with the keys as attrs; use `CollectiveBcastSendV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastSend"
@@ -321,7 +324,8 @@ class CollectiveBcastSend(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSend[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastSend`.
+        """Broadcasts a tensor to a group of devices, with the keys as attrs; use
+        `CollectiveBcastSendV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastSend
         """
@@ -345,7 +349,7 @@ class CollectiveBcastSend(OperandOp[D]):
 
 
 class CollectiveBcastSendV2(OperandOp[D]):
-    """The op `CollectiveBcastSendV2`."""
+    """Broadcasts a tensor to the other devices in a collective group."""
 
     __slots__ = ()
     OP_NAME = "CollectiveBcastSendV2"
@@ -370,7 +374,7 @@ class CollectiveBcastSendV2(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveBcastSendV2[T_Bool_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveBcastSendV2`.
+        """Broadcasts a tensor to the other devices in a collective group.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastSendV2
         """
@@ -393,7 +397,7 @@ class CollectiveBcastSendV2(OperandOp[D]):
 
 
 class CollectiveGather(OperandOp[D]):
-    """The op `CollectiveGather`."""
+    """Concatenates the tensors of a group of devices on axis 0, for all of them (all-gather), with the keys as attrs; use `CollectiveGatherV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveGather"
@@ -420,7 +424,8 @@ class CollectiveGather(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveGather[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveGather`.
+        """Concatenates the tensors of a group of devices on axis 0, for all of them
+        (all-gather), with the keys as attrs; use `CollectiveGatherV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveGather
         """
@@ -444,7 +449,7 @@ class CollectiveGather(OperandOp[D]):
 
 
 class CollectiveGatherV2(OperandOp[D]):
-    """The op `CollectiveGatherV2`."""
+    """Concatenates the tensors of a group of devices on axis 0, for all of them (all-gather)."""
 
     __slots__ = ()
     OP_NAME = "CollectiveGatherV2"
@@ -479,7 +484,8 @@ class CollectiveGatherV2(OperandOp[D]):
         is_stateless: bool = False,
         name: str | None = None,
     ) -> CollectiveGatherV2[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `CollectiveGatherV2`.
+        """Concatenates the tensors of a group of devices on axis 0, for all of them
+        (all-gather).
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -508,7 +514,7 @@ class CollectiveGatherV2(OperandOp[D]):
 
 
 class CollectiveInitializeCommunicator(OperandOp[Resource]):
-    """The op `CollectiveInitializeCommunicator`."""
+    """Joins a group of devices at a given rank, and gives the handle that V3 collectives take."""
 
     __slots__ = ()
     OP_NAME = "CollectiveInitializeCommunicator"
@@ -531,7 +537,8 @@ class CollectiveInitializeCommunicator(OperandOp[Resource]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveInitializeCommunicator:
-        """Builds the stateful op `CollectiveInitializeCommunicator`.
+        """Joins a group of devices at a given rank, and gives the handle that V3
+        collectives take.
 
         Outputs:
             communicator: A tensor of resource.
@@ -558,7 +565,7 @@ class CollectiveInitializeCommunicator(OperandOp[Resource]):
 
 
 class CollectiveReduce(OperandOp[D]):
-    """The op `CollectiveReduce`."""
+    """Reduces tensors across a group of devices, giving each the result (all-reduce), with the keys as attrs; use `CollectiveReduceV2`."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduce"
@@ -591,7 +598,8 @@ class CollectiveReduce(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduce[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduce`.
+        """Reduces tensors across a group of devices, giving each the result
+        (all-reduce), with the keys as attrs; use `CollectiveReduceV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduce
         """
@@ -618,7 +626,7 @@ class CollectiveReduce(OperandOp[D]):
 
 
 class CollectiveReduceScatterV2(OperandOp[D]):
-    """The op `CollectiveReduceScatterV2`."""
+    """Reduces tensors across a group of devices, and gives each device one slice of the result."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceScatterV2"
@@ -659,7 +667,8 @@ class CollectiveReduceScatterV2(OperandOp[D]):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceScatterV2[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduceScatterV2`.
+        """Reduces tensors across a group of devices, and gives each device one slice of
+        the result.
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -693,7 +702,7 @@ class CollectiveReduceScatterV2(OperandOp[D]):
 
 
 class CollectiveReduceV2(OperandOp[D]):
-    """The op `CollectiveReduceV2`."""
+    """Reduces tensors across a group of devices, giving each the result (all-reduce)."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceV2"
@@ -734,7 +743,8 @@ class CollectiveReduceV2(OperandOp[D]):
         max_subdivs_per_device: int = -1,
         name: str | None = None,
     ) -> CollectiveReduceV2[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduceV2`.
+        """Reduces tensors across a group of devices, giving each the result
+        (all-reduce).
 
         Args:
             ordering_token: A list of `Nordering_token` tensors of resource.
@@ -766,7 +776,7 @@ class CollectiveReduceV2(OperandOp[D]):
 
 
 class CollectiveReduceV3(OperandOp[D]):
-    """The op `CollectiveReduceV3`."""
+    """Reduces tensors across a communicator's devices, giving each the result (all-reduce)."""
 
     __slots__ = ()
     OP_NAME = "CollectiveReduceV3"
@@ -789,7 +799,8 @@ class CollectiveReduceV3(OperandOp[D]):
         timeout_seconds: float = 0.0,
         name: str | None = None,
     ) -> CollectiveReduceV3[T_Float_Int32Or64]:
-        """Builds the stateful op `CollectiveReduceV3`.
+        """Reduces tensors across a communicator's devices, giving each the result
+        (all-reduce).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveReduceV3
         """
@@ -811,7 +822,7 @@ class CollectiveReduceV3(OperandOp[D]):
 
 
 class NcclAllReduce(OperandOp[D]):
-    """The op `NcclAllReduce`."""
+    """Reduces tensors across GPUs with NCCL, giving each GPU the result; GPU only."""
 
     __slots__ = ()
     OP_NAME = "NcclAllReduce"
@@ -832,7 +843,7 @@ class NcclAllReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NcclAllReduce[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `NcclAllReduce`.
+        """Reduces tensors across GPUs with NCCL, giving each GPU the result; GPU only.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclAllReduce
         """
@@ -853,7 +864,7 @@ class NcclAllReduce(OperandOp[D]):
 
 
 class NcclBroadcast(OperandOp[D]):
-    """The op `NcclBroadcast`."""
+    """Copies a tensor with NCCL to every GPU that uses the output; GPU only."""
 
     __slots__ = ()
     OP_NAME = "NcclBroadcast"
@@ -870,7 +881,7 @@ class NcclBroadcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NcclBroadcast[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `NcclBroadcast`.
+        """Copies a tensor with NCCL to every GPU that uses the output; GPU only.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NcclBroadcast
         """
@@ -889,7 +900,7 @@ class NcclBroadcast(OperandOp[D]):
 
 
 class NcclReduce(OperandOp[D]):
-    """The op `NcclReduce`."""
+    """Reduces tensors from several GPUs onto one with NCCL; GPU only."""
 
     __slots__ = ()
     OP_NAME = "NcclReduce"
@@ -906,7 +917,7 @@ class NcclReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NcclReduce[T_Float16Or32Or64_Int32Or64]:
-        """Builds the stateful op `NcclReduce`.
+        """Reduces tensors from several GPUs onto one with NCCL; GPU only.
 
         Args:
             input: A list of `num_devices` tensors of dtype `T`, at least 1.

@@ -29,7 +29,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Abort(NoOutputOp):
-    """The op `Abort`."""
+    """Ends the whole process when it runs, with a crash or, if asked, with exit status 0."""
 
     __slots__ = ()
     OP_NAME = "Abort"
@@ -46,7 +46,8 @@ class Abort(NoOutputOp):
         exit_without_error: bool = False,
         name: str | None = None,
     ) -> Abort:
-        """Builds the op `Abort`.
+        """Ends the whole process when it runs, with a crash or, if asked, with exit
+        status 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abort
         """
@@ -61,7 +62,7 @@ class Abort(NoOutputOp):
 
 
 class ControlTrigger(NoOutputOp):
-    """The op `ControlTrigger`."""
+    """Runs once its control inputs are done, even those on an untaken branch, and computes nothing."""
 
     __slots__ = ()
     OP_NAME = "ControlTrigger"
@@ -69,7 +70,8 @@ class ControlTrigger(NoOutputOp):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ControlTrigger:
-        """Builds the op `ControlTrigger`.
+        """Runs once its control inputs are done, even those on an untaken branch, and
+        computes nothing.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ControlTrigger
         """
@@ -81,7 +83,7 @@ class ControlTrigger(NoOutputOp):
 
 
 class Enter(OperandOp[D]):
-    """The op `Enter`."""
+    """Passes a tensor into the frame of a dataflow (TensorFlow 1) while loop."""
 
     __slots__ = ()
     OP_NAME = "Enter"
@@ -102,7 +104,7 @@ class Enter(OperandOp[D]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> Enter[T_Any]:
-        """Builds the op `Enter`.
+        """Passes a tensor into the frame of a dataflow (TensorFlow 1) while loop.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Enter
         """
@@ -124,7 +126,7 @@ class Enter(OperandOp[D]):
 
 
 class Exit(OperandOp[D]):
-    """The op `Exit`."""
+    """Passes a tensor out of the frame of a dataflow (TensorFlow 1) while loop."""
 
     __slots__ = ()
     OP_NAME = "Exit"
@@ -136,7 +138,7 @@ class Exit(OperandOp[D]):
     def create(
         scope: Scope, data: OperandLike[T_Any], *, name: str | None = None
     ) -> Exit[T_Any]:
-        """Builds the op `Exit`.
+        """Passes a tensor out of the frame of a dataflow (TensorFlow 1) while loop.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Exit
         """
@@ -154,7 +156,7 @@ class Exit(OperandOp[D]):
 
 
 class LoopCond(OperandOp[Bool]):
-    """The op `LoopCond`."""
+    """Marks the boolean that decides whether a dataflow (TensorFlow 1) while loop goes on."""
 
     __slots__ = ()
     OP_NAME = "LoopCond"
@@ -166,7 +168,8 @@ class LoopCond(OperandOp[Bool]):
     def create(
         scope: Scope, input: OperandLike[Bool], *, name: str | None = None
     ) -> LoopCond:
-        """Builds the op `LoopCond`.
+        """Marks the boolean that decides whether a dataflow (TensorFlow 1) while loop
+        goes on.
 
         Outputs:
             output: A tensor of bool.
@@ -187,7 +190,7 @@ class LoopCond(OperandOp[Bool]):
 
 
 class Merge(TupleOp[Output[D], Output[Int32]]):
-    """The op `Merge`."""
+    """Passes on whichever input arrives first, with its index, to join branches after a `Switch`."""
 
     OP_NAME = "Merge"
     __match_args__ = ("inputs",)
@@ -201,14 +204,25 @@ class Merge(TupleOp[Output[D], Output[Int32]]):
         *,
         name: str | None = None,
     ) -> Merge[T_Any]:
-        """Builds the op `Merge`.
+        """Passes on whichever input arrives first, with its index, to join branches
+        after a `Switch`.
 
         Args:
-            inputs: A list of `N` tensors of dtype `T`, at least 1.
+            inputs: Tensors of which one is alive, mostly from the two sides of a
+                `Switch`. A list of `N` tensors of dtype `T`, at least 1.
 
         Outputs:
-            output: A tensor of dtype `T`.
-            value_index: A tensor of int32.
+            output: The input that is alive. A tensor of dtype `T`.
+            value_index: Its place in `inputs`, as a scalar. A tensor of int32.
+
+        Example:
+            >>> from opsmith.ops import Ops
+            >>> graph = Graph()
+            >>> ops = Ops(graph)
+            >>> if_false, if_true = ops.switch(7, False)
+            >>> with Session(graph) as session:
+            ...     print(session.run(ops.merge([-if_false, if_true]).output))
+            -7
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Merge
         """
@@ -221,17 +235,17 @@ class Merge(TupleOp[Output[D], Output[Int32]]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The input that is alive."""
         return self[0]
 
     @property
     def value_index(self) -> Output[Int32]:
-        """A tensor of int32."""
+        """Its place in `inputs`, as a scalar."""
         return self[1]
 
 
 class NextIteration(OperandOp[D]):
-    """The op `NextIteration`."""
+    """Carries a tensor to the next turn of a dataflow (TensorFlow 1) while loop."""
 
     __slots__ = ()
     OP_NAME = "NextIteration"
@@ -243,7 +257,7 @@ class NextIteration(OperandOp[D]):
     def create(
         scope: Scope, data: OperandLike[T_Any], *, name: str | None = None
     ) -> NextIteration[T_Any]:
-        """Builds the op `NextIteration`.
+        """Carries a tensor to the next turn of a dataflow (TensorFlow 1) while loop.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NextIteration
         """
@@ -261,7 +275,7 @@ class NextIteration(OperandOp[D]):
 
 
 class NoOp(NoOutputOp):
-    """The op `NoOp`."""
+    """Computes nothing, and serves to group other ops as its control inputs."""
 
     __slots__ = ()
     OP_NAME = "NoOp"
@@ -269,7 +283,7 @@ class NoOp(NoOutputOp):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> NoOp:
-        """Builds the op `NoOp`.
+        """Computes nothing, and serves to group other ops as its control inputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NoOp
         """
@@ -281,7 +295,7 @@ class NoOp(NoOutputOp):
 
 
 class Recv(OperandOp[D]):
-    """The op `Recv`."""
+    """Waits for the tensor that a `Send` op on some device sends under `tensor_name`."""
 
     __slots__ = ()
     OP_NAME = "Recv"
@@ -306,7 +320,8 @@ class Recv(OperandOp[D]):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Recv[Tensor_type_Any]:
-        """Builds the stateful op `Recv`.
+        """Waits for the tensor that a `Send` op on some device sends under
+        `tensor_name`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Recv
         """
@@ -330,7 +345,7 @@ class Recv(OperandOp[D]):
 
 
 class RefEnter(OperandOp[D]):
-    """The op `RefEnter`."""
+    """Passes a reference variable into the frame of a dataflow while loop."""
 
     __slots__ = ()
     OP_NAME = "RefEnter"
@@ -351,7 +366,7 @@ class RefEnter(OperandOp[D]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RefEnter[T_Any]:
-        """Builds the op `RefEnter`.
+        """Passes a reference variable into the frame of a dataflow while loop.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -379,7 +394,7 @@ class RefEnter(OperandOp[D]):
 
 
 class RefExit(OperandOp[D]):
-    """The op `RefExit`."""
+    """Passes a reference variable out of the frame of a dataflow while loop."""
 
     __slots__ = ()
     OP_NAME = "RefExit"
@@ -391,7 +406,7 @@ class RefExit(OperandOp[D]):
     def create(
         scope: Scope, data: Operand[T_Any], *, name: str | None = None
     ) -> RefExit[T_Any]:
-        """Builds the op `RefExit`.
+        """Passes a reference variable out of the frame of a dataflow while loop.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -415,7 +430,7 @@ class RefExit(OperandOp[D]):
 
 
 class RefMerge(TupleOp[Output[D], Output[Int32]]):
-    """The op `RefMerge`."""
+    """Passes on whichever reference variable arrives first, with its index."""
 
     OP_NAME = "RefMerge"
     __match_args__ = ("inputs",)
@@ -429,7 +444,7 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
         *,
         name: str | None = None,
     ) -> RefMerge[T_Any]:
-        """Builds the op `RefMerge`.
+        """Passes on whichever reference variable arrives first, with its index.
 
         Args:
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
@@ -459,7 +474,7 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
 
 
 class RefNextIteration(OperandOp[D]):
-    """The op `RefNextIteration`."""
+    """Carries a reference variable to the next turn of a dataflow while loop."""
 
     __slots__ = ()
     OP_NAME = "RefNextIteration"
@@ -471,7 +486,7 @@ class RefNextIteration(OperandOp[D]):
     def create(
         scope: Scope, data: Operand[T_Any], *, name: str | None = None
     ) -> RefNextIteration[T_Any]:
-        """Builds the op `RefNextIteration`.
+        """Carries a reference variable to the next turn of a dataflow while loop.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -495,7 +510,7 @@ class RefNextIteration(OperandOp[D]):
 
 
 class RefSelect(OperandOp[D]):
-    """The op `RefSelect`."""
+    """Picks one from a list of reference variables by `index`."""
 
     __slots__ = ()
     OP_NAME = "RefSelect"
@@ -512,7 +527,7 @@ class RefSelect(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
-        """Builds the op `RefSelect`.
+        """Picks one from a list of reference variables by `index`.
 
         Args:
             inputs: A list of `N` mutable tensors of dtype `T`, at least 1.
@@ -537,7 +552,7 @@ class RefSelect(OperandOp[D]):
 
 
 class RefSwitch(TupleOp[Output[D], Output[D]]):
-    """The op `RefSwitch`."""
+    """Routes a reference variable to one of two outputs by `pred`, leaving the other dead."""
 
     OP_NAME = "RefSwitch"
     __match_args__ = ("data", "pred")
@@ -553,7 +568,8 @@ class RefSwitch(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> RefSwitch[T_Any]:
-        """Builds the op `RefSwitch`.
+        """Routes a reference variable to one of two outputs by `pred`, leaving the
+        other dead.
 
         Args:
             data: A mutable tensor of dtype `T`.
@@ -584,7 +600,7 @@ class RefSwitch(TupleOp[Output[D], Output[D]]):
 
 
 class Send(NoOutputOp):
-    """The op `Send`."""
+    """Hands a tensor to the `Recv` op that waits for `tensor_name` on some device."""
 
     __slots__ = ()
     OP_NAME = "Send"
@@ -609,7 +625,7 @@ class Send(NoOutputOp):
         client_terminated: bool = False,
         name: str | None = None,
     ) -> Send:
-        """Builds the stateful op `Send`.
+        """Hands a tensor to the `Recv` op that waits for `tensor_name` on some device.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Send
         """
@@ -628,7 +644,7 @@ class Send(NoOutputOp):
 
 
 class Switch(TupleOp[Output[D], Output[D]]):
-    """The op `Switch`."""
+    """Routes `data` to one of two outputs by `pred`, so that ops on the other do not run."""
 
     OP_NAME = "Switch"
     __match_args__ = ("data", "pred")
@@ -644,11 +660,28 @@ class Switch(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> Switch[T_Any]:
-        """Builds the op `Switch`.
+        """Routes `data` to one of two outputs by `pred`, so that ops on the other do
+        not run.
+
+        It works only in a graph. For a new graph, `opsmith.cond` is simpler.
+
+        Args:
+            data: The tensor to route.
+            pred: A scalar.
 
         Outputs:
-            output_false: A tensor of dtype `T`.
-            output_true: A tensor of dtype `T`.
+            output_false: `data` if `pred` is false, and dead otherwise. A tensor of
+                dtype `T`.
+            output_true: `data` if `pred` is true, and dead otherwise. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> from opsmith.ops import Ops
+            >>> graph = Graph()
+            >>> ops = Ops(graph)
+            >>> with Session(graph) as session:
+            ...     print(session.run(ops.switch(7, True).output_true))
+            7
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Switch
         """
@@ -662,17 +695,17 @@ class Switch(TupleOp[Output[D], Output[D]]):
 
     @property
     def output_false(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """`data` if `pred` is false, and dead otherwise."""
         return self[0]
 
     @property
     def output_true(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """`data` if `pred` is true, and dead otherwise."""
         return self[1]
 
 
 class SyncDevice(NoOutputOp):
-    """The op `SyncDevice`."""
+    """Waits until a GPU has finished its queued work, and does nothing on a CPU."""
 
     __slots__ = ()
     OP_NAME = "SyncDevice"
@@ -680,7 +713,7 @@ class SyncDevice(NoOutputOp):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> SyncDevice:
-        """Builds the stateful op `SyncDevice`.
+        """Waits until a GPU has finished its queued work, and does nothing on a CPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SyncDevice
         """

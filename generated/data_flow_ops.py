@@ -55,7 +55,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AccumulatorApplyGradient(NoOutputOp):
-    """The op `AccumulatorApplyGradient`."""
+    """Adds a gradient to an accumulator unless its `local_step` is stale, by a reference handle; use `ResourceAccumulatorApplyGradient`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorApplyGradient"
@@ -74,7 +74,8 @@ class AccumulatorApplyGradient(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AccumulatorApplyGradient:
-        """Builds the op `AccumulatorApplyGradient`.
+        """Adds a gradient to an accumulator unless its `local_step` is stale, by a
+        reference handle; use `ResourceAccumulatorApplyGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -94,7 +95,7 @@ class AccumulatorApplyGradient(NoOutputOp):
 
 
 class AccumulatorNumAccumulated(OperandOp[Int32]):
-    """The op `AccumulatorNumAccumulated`."""
+    """Counts the gradients that an accumulator now holds, by a reference handle; use `ResourceAccumulatorNumAccumulated`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorNumAccumulated"
@@ -106,7 +107,8 @@ class AccumulatorNumAccumulated(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> AccumulatorNumAccumulated:
-        """Builds the op `AccumulatorNumAccumulated`.
+        """Counts the gradients that an accumulator now holds, by a reference handle;
+        use `ResourceAccumulatorNumAccumulated`.
 
         Args:
             handle: A mutable tensor of string.
@@ -132,7 +134,7 @@ class AccumulatorNumAccumulated(OperandOp[Int32]):
 
 
 class AccumulatorSetGlobalStep(NoOutputOp):
-    """The op `AccumulatorSetGlobalStep`."""
+    """Sets the step before which an accumulator drops gradients as stale, by a reference handle; use `ResourceAccumulatorSetGlobalStep`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorSetGlobalStep"
@@ -149,7 +151,8 @@ class AccumulatorSetGlobalStep(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AccumulatorSetGlobalStep:
-        """Builds the op `AccumulatorSetGlobalStep`.
+        """Sets the step before which an accumulator drops gradients as stale, by a
+        reference handle; use `ResourceAccumulatorSetGlobalStep`.
 
         Args:
             handle: A mutable tensor of string.
@@ -168,7 +171,7 @@ class AccumulatorSetGlobalStep(NoOutputOp):
 
 
 class AccumulatorTakeGradient(OperandOp[D]):
-    """The op `AccumulatorTakeGradient`."""
+    """Waits for `num_required` gradients, then empties an accumulator and gives their mean or sum, by a reference handle; use `ResourceAccumulatorTakeGradient`."""
 
     __slots__ = ()
     OP_NAME = "AccumulatorTakeGradient"
@@ -187,7 +190,8 @@ class AccumulatorTakeGradient(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AccumulatorTakeGradient[Dtype_Number_Quantized]:
-        """Builds the op `AccumulatorTakeGradient`.
+        """Waits for `num_required` gradients, then empties an accumulator and gives
+        their mean or sum, by a reference handle; use `ResourceAccumulatorTakeGradient`.
 
         Args:
             handle: A mutable tensor of string.
@@ -210,7 +214,7 @@ class AccumulatorTakeGradient(OperandOp[D]):
 
 
 class Barrier(OperandOp[String]):
-    """The op `Barrier`."""
+    """Creates a barrier, which holds keyed tuples until all their parts arrive, with a reference handle."""
 
     __slots__ = ()
     OP_NAME = "Barrier"
@@ -233,7 +237,8 @@ class Barrier(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Barrier:
-        """Builds the stateful op `Barrier`.
+        """Creates a barrier, which holds keyed tuples until all their parts arrive,
+        with a reference handle.
 
         Args:
             component_types: Its length is at least 1.
@@ -261,7 +266,7 @@ class Barrier(OperandOp[String]):
 
 
 class BarrierClose(NoOutputOp):
-    """The op `BarrierClose`."""
+    """Stops a barrier from taking new keys, by its reference handle."""
 
     __slots__ = ()
     OP_NAME = "BarrierClose"
@@ -278,7 +283,7 @@ class BarrierClose(NoOutputOp):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> BarrierClose:
-        """Builds the op `BarrierClose`.
+        """Stops a barrier from taking new keys, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -296,7 +301,7 @@ class BarrierClose(NoOutputOp):
 
 
 class BarrierIncompleteSize(OperandOp[Int32]):
-    """The op `BarrierIncompleteSize`."""
+    """Counts a barrier's tuples that still lack a part, by its reference handle."""
 
     __slots__ = ()
     OP_NAME = "BarrierIncompleteSize"
@@ -308,7 +313,7 @@ class BarrierIncompleteSize(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> BarrierIncompleteSize:
-        """Builds the op `BarrierIncompleteSize`.
+        """Counts a barrier's tuples that still lack a part, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -332,7 +337,7 @@ class BarrierIncompleteSize(OperandOp[Int32]):
 
 
 class BarrierInsertMany(NoOutputOp):
-    """The op `BarrierInsertMany`."""
+    """Sets one part of the tuples of several keys in a barrier, by its reference handle."""
 
     __slots__ = ()
     OP_NAME = "BarrierInsertMany"
@@ -353,7 +358,8 @@ class BarrierInsertMany(NoOutputOp):
         *,
         name: str | None = None,
     ) -> BarrierInsertMany:
-        """Builds the op `BarrierInsertMany`.
+        """Sets one part of the tuples of several keys in a barrier, by its reference
+        handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -372,7 +378,7 @@ class BarrierInsertMany(NoOutputOp):
 
 
 class BarrierReadySize(OperandOp[Int32]):
-    """The op `BarrierReadySize`."""
+    """Counts a barrier's tuples that have all their parts, by its reference handle."""
 
     __slots__ = ()
     OP_NAME = "BarrierReadySize"
@@ -384,7 +390,7 @@ class BarrierReadySize(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> BarrierReadySize:
-        """Builds the op `BarrierReadySize`.
+        """Counts a barrier's tuples that have all their parts, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -410,7 +416,7 @@ class BarrierReadySize(OperandOp[Int32]):
 class BarrierTakeMany(
     NestedTupleOp[Output[Int64], Output[String], tuple[Output[Any], ...]]
 ):
-    """The op `BarrierTakeMany`."""
+    """Removes a batch of finished tuples from a barrier, by its reference handle."""
 
     OP_NAME = "BarrierTakeMany"
     __match_args__ = ("handle", "num_elements")
@@ -434,7 +440,7 @@ class BarrierTakeMany(
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> BarrierTakeMany:
-        """Builds the op `BarrierTakeMany`.
+        """Removes a batch of finished tuples from a barrier, by its reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -478,7 +484,7 @@ class BarrierTakeMany(
 
 
 class ConditionalAccumulator(OperandOp[String]):
-    """The op `ConditionalAccumulator`."""
+    """Creates an accumulator that gathers dense gradients and drops stale ones, with a reference handle; use `ResourceConditionalAccumulator`."""
 
     __slots__ = ()
     OP_NAME = "ConditionalAccumulator"
@@ -521,7 +527,8 @@ class ConditionalAccumulator(OperandOp[String]):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ConditionalAccumulator:
-        """Builds the stateful op `ConditionalAccumulator`.
+        """Creates an accumulator that gathers dense gradients and drops stale ones,
+        with a reference handle; use `ResourceConditionalAccumulator`.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -546,7 +553,7 @@ class ConditionalAccumulator(OperandOp[String]):
 
 
 class DeleteSessionTensor(NoOutputOp):
-    """The op `DeleteSessionTensor`."""
+    """Frees a tensor that a session keeps under a handle."""
 
     __slots__ = ()
     OP_NAME = "DeleteSessionTensor"
@@ -558,7 +565,7 @@ class DeleteSessionTensor(NoOutputOp):
     def create(
         scope: Scope, handle: OperandLike[String], *, name: str | None = None
     ) -> DeleteSessionTensor:
-        """Builds the stateful op `DeleteSessionTensor`.
+        """Frees a tensor that a session keeps under a handle.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteSessionTensor
         """
@@ -571,7 +578,7 @@ class DeleteSessionTensor(NoOutputOp):
 
 
 class DynamicPartition(ListOp[D]):
-    """The op `DynamicPartition`."""
+    """Deals the slices of `data` into several tensors, by a partition number for each."""
 
     OP_NAME = "DynamicPartition"
     __match_args__ = ("data", "partitions")
@@ -589,13 +596,23 @@ class DynamicPartition(ListOp[D]):
         *,
         name: str | None = None,
     ) -> DynamicPartition[T_Any]:
-        """Builds the op `DynamicPartition`.
+        """Deals the slices of `data` into several tensors, by a partition number for
+        each.
 
         Args:
-            num_partitions: At least 1.
+            data: The tensor to deal out.
+            partitions: The output that each slice goes to; its shape is the start of
+                that of `data`.
+            num_partitions: How many outputs there are. At least 1.
 
         Outputs:
-            outputs: A list of `num_partitions` tensors of dtype `T`, at least 1.
+            outputs: Each stacks its slices, in their order, on axis 0. A list of
+                `num_partitions` tensors of dtype `T`, at least 1.
+
+        Example:
+            >>> parts = ops.dynamic_partition([10, 20, 30], [1, 0, 1], 2)
+            >>> [part.numpy().tolist() for part in parts]
+            [[20], [10, 30]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicPartition
         """
@@ -610,12 +627,12 @@ class DynamicPartition(ListOp[D]):
 
     @property
     def outputs(self) -> tuple[Output[D], ...]:
-        """A list of `num_partitions` tensors of dtype `T`, at least 1."""
+        """Each stacks its slices, in their order, on axis 0."""
         return self.op.outputs
 
 
 class DynamicStitch(OperandOp[D]):
-    """The op `DynamicStitch`."""
+    """Merges slices of several tensors into one at given indices; the last wins where they repeat."""
 
     __slots__ = ()
     OP_NAME = "DynamicStitch"
@@ -632,11 +649,21 @@ class DynamicStitch(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DynamicStitch[T_Any]:
-        """Builds the op `DynamicStitch`.
+        """Merges slices of several tensors into one at given indices; the last wins
+        where they repeat.
 
         Args:
-            indices: A list of `N` tensors of int32, at least 1.
-            data: A list of `N` tensors of dtype `T`, at least 1.
+            indices: For each tensor in `data`, the rows that its slices go to. A list
+                of `N` tensors of int32, at least 1.
+            data: Tensors whose shapes start with those of their `indices`. A list of
+                `N` tensors of dtype `T`, at least 1.
+
+        Outputs:
+            merged: It has one more row than the highest index.
+
+        Example:
+            >>> ops.dynamic_stitch([[1], [0, 2]], [[20], [10, 30]]).numpy().tolist()
+            [10, 20, 30]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicStitch
         """
@@ -650,12 +677,12 @@ class DynamicStitch(OperandOp[D]):
 
     @property
     def merged(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """It has one more row than the highest index."""
         return self.op.outputs[0]
 
 
 class FIFOQueue(OperandOp[String]):
-    """The op `FIFOQueue`."""
+    """Creates a first-in, first-out queue of tuples of tensors, with a reference handle; use `FIFOQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "FIFOQueue"
@@ -678,7 +705,8 @@ class FIFOQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueue:
-        """Builds the stateful op `FIFOQueue`.
+        """Creates a first-in, first-out queue of tuples of tensors, with a reference
+        handle; use `FIFOQueueV2`.
 
         Args:
             component_types: Its length is at least 1.
@@ -706,7 +734,7 @@ class FIFOQueue(OperandOp[String]):
 
 
 class FIFOQueueV2(OperandOp[Resource]):
-    """The op `FIFOQueueV2`."""
+    """Creates a first-in, first-out queue of tuples of tensors."""
 
     __slots__ = ()
     OP_NAME = "FIFOQueueV2"
@@ -729,7 +757,7 @@ class FIFOQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FIFOQueueV2:
-        """Builds the stateful op `FIFOQueueV2`.
+        """Creates a first-in, first-out queue of tuples of tensors.
 
         Args:
             component_types: Its length is at least 1.
@@ -757,7 +785,7 @@ class FIFOQueueV2(OperandOp[Resource]):
 
 
 class FakeQueue(OperandOp[String]):
-    """The op `FakeQueue`."""
+    """Gives an old-style reference handle for a queue that has a resource handle."""
 
     __slots__ = ()
     OP_NAME = "FakeQueue"
@@ -769,7 +797,7 @@ class FakeQueue(OperandOp[String]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> FakeQueue:
-        """Builds the stateful op `FakeQueue`.
+        """Gives an old-style reference handle for a queue that has a resource handle.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -790,7 +818,7 @@ class FakeQueue(OperandOp[String]):
 
 
 class GetSessionHandle(OperandOp[String]):
-    """The op `GetSessionHandle`."""
+    """Keeps a tensor in the session for later runs, and gives a string handle to it."""
 
     __slots__ = ()
     OP_NAME = "GetSessionHandle"
@@ -802,7 +830,8 @@ class GetSessionHandle(OperandOp[String]):
     def create(
         scope: Scope, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandle:
-        """Builds the stateful op `GetSessionHandle`.
+        """Keeps a tensor in the session for later runs, and gives a string handle to
+        it.
 
         Outputs:
             handle: A tensor of string.
@@ -823,7 +852,7 @@ class GetSessionHandle(OperandOp[String]):
 
 
 class GetSessionHandleV2(OperandOp[Resource]):
-    """The op `GetSessionHandleV2`."""
+    """Keeps a tensor in the session for later runs, and gives a resource handle to it."""
 
     __slots__ = ()
     OP_NAME = "GetSessionHandleV2"
@@ -835,7 +864,8 @@ class GetSessionHandleV2(OperandOp[Resource]):
     def create(
         scope: Scope, value: OperandLike[T_Any], *, name: str | None = None
     ) -> GetSessionHandleV2:
-        """Builds the stateful op `GetSessionHandleV2`.
+        """Keeps a tensor in the session for later runs, and gives a resource handle to
+        it.
 
         Outputs:
             handle: A tensor of resource.
@@ -856,7 +886,7 @@ class GetSessionHandleV2(OperandOp[Resource]):
 
 
 class GetSessionTensor(OperandOp[D]):
-    """The op `GetSessionTensor`."""
+    """Reads back a tensor that a session keeps under a handle."""
 
     __slots__ = ()
     OP_NAME = "GetSessionTensor"
@@ -873,7 +903,7 @@ class GetSessionTensor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> GetSessionTensor[Dtype_Any]:
-        """Builds the stateful op `GetSessionTensor`.
+        """Reads back a tensor that a session keeps under a handle.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GetSessionTensor
         """
@@ -892,7 +922,7 @@ class GetSessionTensor(OperandOp[D]):
 
 
 class MapClear(NoOutputOp):
-    """The op `MapClear`."""
+    """Empties an unordered staging map."""
 
     __slots__ = ()
     OP_NAME = "MapClear"
@@ -915,7 +945,7 @@ class MapClear(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapClear:
-        """Builds the stateful op `MapClear`.
+        """Empties an unordered staging map.
 
         Args:
             capacity: At least 0.
@@ -936,7 +966,7 @@ class MapClear(NoOutputOp):
 
 
 class MapIncompleteSize(OperandOp[Int32]):
-    """The op `MapIncompleteSize`."""
+    """Counts the tuples in an unordered staging map that still lack a part."""
 
     __slots__ = ()
     OP_NAME = "MapIncompleteSize"
@@ -959,7 +989,7 @@ class MapIncompleteSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapIncompleteSize:
-        """Builds the stateful op `MapIncompleteSize`.
+        """Counts the tuples in an unordered staging map that still lack a part.
 
         Args:
             capacity: At least 0.
@@ -988,7 +1018,7 @@ class MapIncompleteSize(OperandOp[Int32]):
 
 
 class MapPeek(ListOp[Any]):
-    """The op `MapPeek`."""
+    """Waits for a key in an unordered staging map, and reads its tensors without removing them."""
 
     OP_NAME = "MapPeek"
     __match_args__ = ("key", "indices")
@@ -1014,7 +1044,8 @@ class MapPeek(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapPeek:
-        """Builds the stateful op `MapPeek`.
+        """Waits for a key in an unordered staging map, and reads its tensors without
+        removing them.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1046,7 +1077,7 @@ class MapPeek(ListOp[Any]):
 
 
 class MapSize(OperandOp[Int32]):
-    """The op `MapSize`."""
+    """Counts the complete tuples in an unordered staging map."""
 
     __slots__ = ()
     OP_NAME = "MapSize"
@@ -1069,7 +1100,7 @@ class MapSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapSize:
-        """Builds the stateful op `MapSize`.
+        """Counts the complete tuples in an unordered staging map.
 
         Args:
             capacity: At least 0.
@@ -1098,7 +1129,7 @@ class MapSize(OperandOp[Int32]):
 
 
 class MapStage(NoOutputOp):
-    """The op `MapStage`."""
+    """Puts tensors under an int64 key in an unordered staging map."""
 
     __slots__ = ()
     OP_NAME = "MapStage"
@@ -1127,7 +1158,7 @@ class MapStage(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapStage:
-        """Builds the stateful op `MapStage`.
+        """Puts tensors under an int64 key in an unordered staging map.
 
         Args:
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
@@ -1152,7 +1183,7 @@ class MapStage(NoOutputOp):
 
 
 class MapUnstage(ListOp[Any]):
-    """The op `MapUnstage`."""
+    """Waits for a key in an unordered staging map, and takes its tensors out."""
 
     OP_NAME = "MapUnstage"
     __match_args__ = ("key", "indices")
@@ -1178,7 +1209,7 @@ class MapUnstage(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstage:
-        """Builds the stateful op `MapUnstage`.
+        """Waits for a key in an unordered staging map, and takes its tensors out.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1210,7 +1241,7 @@ class MapUnstage(ListOp[Any]):
 
 
 class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
-    """The op `MapUnstageNoKey`."""
+    """Takes any one key and its tensors out of an unordered staging map, waiting if it is empty."""
 
     OP_NAME = "MapUnstageNoKey"
     __match_args__ = ("indices",)
@@ -1234,7 +1265,8 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MapUnstageNoKey:
-        """Builds the stateful op `MapUnstageNoKey`.
+        """Takes any one key and its tensors out of an unordered staging map, waiting if
+        it is empty.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1271,7 +1303,7 @@ class MapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
 
 
 class OrderedMapClear(NoOutputOp):
-    """The op `OrderedMapClear`."""
+    """Empties an ordered staging map."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapClear"
@@ -1294,7 +1326,7 @@ class OrderedMapClear(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapClear:
-        """Builds the stateful op `OrderedMapClear`.
+        """Empties an ordered staging map.
 
         Args:
             capacity: At least 0.
@@ -1315,7 +1347,7 @@ class OrderedMapClear(NoOutputOp):
 
 
 class OrderedMapIncompleteSize(OperandOp[Int32]):
-    """The op `OrderedMapIncompleteSize`."""
+    """Counts the tuples in an ordered staging map that still lack a part."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapIncompleteSize"
@@ -1338,7 +1370,7 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapIncompleteSize:
-        """Builds the stateful op `OrderedMapIncompleteSize`.
+        """Counts the tuples in an ordered staging map that still lack a part.
 
         Args:
             capacity: At least 0.
@@ -1369,7 +1401,7 @@ class OrderedMapIncompleteSize(OperandOp[Int32]):
 
 
 class OrderedMapPeek(ListOp[Any]):
-    """The op `OrderedMapPeek`."""
+    """Waits for a key in an ordered staging map, and reads its tensors without removing them."""
 
     OP_NAME = "OrderedMapPeek"
     __match_args__ = ("key", "indices")
@@ -1395,7 +1427,8 @@ class OrderedMapPeek(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapPeek:
-        """Builds the stateful op `OrderedMapPeek`.
+        """Waits for a key in an ordered staging map, and reads its tensors without
+        removing them.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1427,7 +1460,7 @@ class OrderedMapPeek(ListOp[Any]):
 
 
 class OrderedMapSize(OperandOp[Int32]):
-    """The op `OrderedMapSize`."""
+    """Counts the complete tuples in an ordered staging map."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapSize"
@@ -1450,7 +1483,7 @@ class OrderedMapSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapSize:
-        """Builds the stateful op `OrderedMapSize`.
+        """Counts the complete tuples in an ordered staging map.
 
         Args:
             capacity: At least 0.
@@ -1479,7 +1512,7 @@ class OrderedMapSize(OperandOp[Int32]):
 
 
 class OrderedMapStage(NoOutputOp):
-    """The op `OrderedMapStage`."""
+    """Puts tensors under an int64 key in a staging map that is sorted by key."""
 
     __slots__ = ()
     OP_NAME = "OrderedMapStage"
@@ -1508,7 +1541,7 @@ class OrderedMapStage(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapStage:
-        """Builds the stateful op `OrderedMapStage`.
+        """Puts tensors under an int64 key in a staging map that is sorted by key.
 
         Args:
             values: A list of tensors of dtypes `fake_dtypes`, at least 1.
@@ -1533,7 +1566,7 @@ class OrderedMapStage(NoOutputOp):
 
 
 class OrderedMapUnstage(ListOp[Any]):
-    """The op `OrderedMapUnstage`."""
+    """Waits for a key in an ordered staging map, and takes its tensors out."""
 
     OP_NAME = "OrderedMapUnstage"
     __match_args__ = ("key", "indices")
@@ -1559,7 +1592,7 @@ class OrderedMapUnstage(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstage:
-        """Builds the stateful op `OrderedMapUnstage`.
+        """Waits for a key in an ordered staging map, and takes its tensors out.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1591,7 +1624,7 @@ class OrderedMapUnstage(ListOp[Any]):
 
 
 class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...]]):
-    """The op `OrderedMapUnstageNoKey`."""
+    """Takes the lowest key and its tensors out of an ordered staging map, waiting if it is empty."""
 
     OP_NAME = "OrderedMapUnstageNoKey"
     __match_args__ = ("indices",)
@@ -1615,7 +1648,8 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OrderedMapUnstageNoKey:
-        """Builds the stateful op `OrderedMapUnstageNoKey`.
+        """Takes the lowest key and its tensors out of an ordered staging map, waiting
+        if it is empty.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1652,7 +1686,7 @@ class OrderedMapUnstageNoKey(NestedTupleOp[Output[Int64], tuple[Output[Any], ...
 
 
 class PaddingFIFOQueue(OperandOp[String]):
-    """The op `PaddingFIFOQueue`."""
+    """Creates a first-in, first-out queue that pads tensors of unequal size when it batches them, with a reference handle; use `PaddingFIFOQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "PaddingFIFOQueue"
@@ -1675,7 +1709,8 @@ class PaddingFIFOQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueue:
-        """Builds the stateful op `PaddingFIFOQueue`.
+        """Creates a first-in, first-out queue that pads tensors of unequal size when it
+        batches them, with a reference handle; use `PaddingFIFOQueueV2`.
 
         Args:
             component_types: Its length is at least 1.
@@ -1703,7 +1738,7 @@ class PaddingFIFOQueue(OperandOp[String]):
 
 
 class PaddingFIFOQueueV2(OperandOp[Resource]):
-    """The op `PaddingFIFOQueueV2`."""
+    """Creates a first-in, first-out queue that pads tensors of unequal size when it batches them."""
 
     __slots__ = ()
     OP_NAME = "PaddingFIFOQueueV2"
@@ -1726,7 +1761,8 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PaddingFIFOQueueV2:
-        """Builds the stateful op `PaddingFIFOQueueV2`.
+        """Creates a first-in, first-out queue that pads tensors of unequal size when it
+        batches them.
 
         Args:
             component_types: Its length is at least 1.
@@ -1754,7 +1790,7 @@ class PaddingFIFOQueueV2(OperandOp[Resource]):
 
 
 class ParallelDynamicStitch(OperandOp[D]):
-    """The op `ParallelDynamicStitch`."""
+    """Merges slices of several tensors into one at given indices, in no fixed order where they repeat."""
 
     __slots__ = ()
     OP_NAME = "ParallelDynamicStitch"
@@ -1771,7 +1807,8 @@ class ParallelDynamicStitch(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ParallelDynamicStitch[T_Any]:
-        """Builds the op `ParallelDynamicStitch`.
+        """Merges slices of several tensors into one at given indices, in no fixed order
+        where they repeat.
 
         Args:
             indices: A list of `N` tensors of int32, at least 1.
@@ -1794,7 +1831,7 @@ class ParallelDynamicStitch(OperandOp[D]):
 
 
 class PriorityQueue(OperandOp[String]):
-    """The op `PriorityQueue`."""
+    """Creates a queue that gives out first the tuple whose leading int64 is lowest, with a reference handle; use `PriorityQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "PriorityQueue"
@@ -1817,7 +1854,8 @@ class PriorityQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueue:
-        """Builds the stateful op `PriorityQueue`.
+        """Creates a queue that gives out first the tuple whose leading int64 is lowest,
+        with a reference handle; use `PriorityQueueV2`.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -1842,7 +1880,7 @@ class PriorityQueue(OperandOp[String]):
 
 
 class PriorityQueueV2(OperandOp[Resource]):
-    """The op `PriorityQueueV2`."""
+    """Creates a queue that gives out first the tuple whose leading int64 is lowest."""
 
     __slots__ = ()
     OP_NAME = "PriorityQueueV2"
@@ -1865,7 +1903,7 @@ class PriorityQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> PriorityQueueV2:
-        """Builds the stateful op `PriorityQueueV2`.
+        """Creates a queue that gives out first the tuple whose leading int64 is lowest.
 
         Outputs:
             handle: A tensor of resource.
@@ -1890,7 +1928,7 @@ class PriorityQueueV2(OperandOp[Resource]):
 
 
 class QueueClose(NoOutputOp):
-    """The op `QueueClose`."""
+    """Closes a queue to new elements, leaving those in it to be taken, by a reference handle; use `QueueCloseV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueClose"
@@ -1907,7 +1945,8 @@ class QueueClose(NoOutputOp):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueClose:
-        """Builds the op `QueueClose`.
+        """Closes a queue to new elements, leaving those in it to be taken, by a
+        reference handle; use `QueueCloseV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -1925,7 +1964,7 @@ class QueueClose(NoOutputOp):
 
 
 class QueueCloseV2(NoOutputOp):
-    """The op `QueueCloseV2`."""
+    """Closes a queue to new elements, leaving those in it to be taken."""
 
     __slots__ = ()
     OP_NAME = "QueueCloseV2"
@@ -1942,7 +1981,7 @@ class QueueCloseV2(NoOutputOp):
         cancel_pending_enqueues: bool = False,
         name: str | None = None,
     ) -> QueueCloseV2:
-        """Builds the stateful op `QueueCloseV2`.
+        """Closes a queue to new elements, leaving those in it to be taken.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QueueCloseV2
         """
@@ -1957,7 +1996,7 @@ class QueueCloseV2(NoOutputOp):
 
 
 class QueueDequeue(ListOp[Any]):
-    """The op `QueueDequeue`."""
+    """Takes one tuple from a queue, waiting while it is empty, by a reference handle; use `QueueDequeueV2`."""
 
     OP_NAME = "QueueDequeue"
     __match_args__ = ("handle",)
@@ -1975,7 +2014,8 @@ class QueueDequeue(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeue:
-        """Builds the op `QueueDequeue`.
+        """Takes one tuple from a queue, waiting while it is empty, by a reference
+        handle; use `QueueDequeueV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2002,7 +2042,7 @@ class QueueDequeue(ListOp[Any]):
 
 
 class QueueDequeueMany(ListOp[Any]):
-    """The op `QueueDequeueMany`."""
+    """Takes exactly `n` tuples from a queue, stacked as a batch, by a reference handle; use `QueueDequeueManyV2`."""
 
     OP_NAME = "QueueDequeueMany"
     __match_args__ = ("handle", "n")
@@ -2022,7 +2062,8 @@ class QueueDequeueMany(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueMany:
-        """Builds the op `QueueDequeueMany`.
+        """Takes exactly `n` tuples from a queue, stacked as a batch, by a reference
+        handle; use `QueueDequeueManyV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2050,7 +2091,7 @@ class QueueDequeueMany(ListOp[Any]):
 
 
 class QueueDequeueManyV2(ListOp[Any]):
-    """The op `QueueDequeueManyV2`."""
+    """Takes exactly `n` tuples from a queue, stacked as a batch."""
 
     OP_NAME = "QueueDequeueManyV2"
     __match_args__ = ("handle", "n")
@@ -2070,7 +2111,7 @@ class QueueDequeueManyV2(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueManyV2:
-        """Builds the stateful op `QueueDequeueManyV2`.
+        """Takes exactly `n` tuples from a queue, stacked as a batch.
 
         Args:
             component_types: Its length is at least 1.
@@ -2097,7 +2138,7 @@ class QueueDequeueManyV2(ListOp[Any]):
 
 
 class QueueDequeueUpTo(ListOp[Any]):
-    """The op `QueueDequeueUpTo`."""
+    """Takes a batch of `n` tuples from a queue, or fewer once it is closed, by a reference handle; use `QueueDequeueUpToV2`."""
 
     OP_NAME = "QueueDequeueUpTo"
     __match_args__ = ("handle", "n")
@@ -2117,7 +2158,8 @@ class QueueDequeueUpTo(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpTo:
-        """Builds the op `QueueDequeueUpTo`.
+        """Takes a batch of `n` tuples from a queue, or fewer once it is closed, by a
+        reference handle; use `QueueDequeueUpToV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2145,7 +2187,7 @@ class QueueDequeueUpTo(ListOp[Any]):
 
 
 class QueueDequeueUpToV2(ListOp[Any]):
-    """The op `QueueDequeueUpToV2`."""
+    """Takes a batch of `n` tuples from a queue, or fewer once it is closed."""
 
     OP_NAME = "QueueDequeueUpToV2"
     __match_args__ = ("handle", "n")
@@ -2165,7 +2207,7 @@ class QueueDequeueUpToV2(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueUpToV2:
-        """Builds the stateful op `QueueDequeueUpToV2`.
+        """Takes a batch of `n` tuples from a queue, or fewer once it is closed.
 
         Args:
             component_types: Its length is at least 1.
@@ -2192,7 +2234,7 @@ class QueueDequeueUpToV2(ListOp[Any]):
 
 
 class QueueDequeueV2(ListOp[Any]):
-    """The op `QueueDequeueV2`."""
+    """Takes one tuple from a queue, waiting while it is empty."""
 
     OP_NAME = "QueueDequeueV2"
     __match_args__ = ("handle",)
@@ -2210,7 +2252,7 @@ class QueueDequeueV2(ListOp[Any]):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueDequeueV2:
-        """Builds the stateful op `QueueDequeueV2`.
+        """Takes one tuple from a queue, waiting while it is empty.
 
         Args:
             component_types: Its length is at least 1.
@@ -2236,7 +2278,7 @@ class QueueDequeueV2(ListOp[Any]):
 
 
 class QueueEnqueue(NoOutputOp):
-    """The op `QueueEnqueue`."""
+    """Puts one tuple in a queue, waiting while it is full, by a reference handle; use `QueueEnqueueV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueue"
@@ -2255,7 +2297,8 @@ class QueueEnqueue(NoOutputOp):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueue:
-        """Builds the op `QueueEnqueue`.
+        """Puts one tuple in a queue, waiting while it is full, by a reference handle;
+        use `QueueEnqueueV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2274,7 +2317,7 @@ class QueueEnqueue(NoOutputOp):
 
 
 class QueueEnqueueMany(NoOutputOp):
-    """The op `QueueEnqueueMany`."""
+    """Puts a batch in a queue, as one tuple for each slice on axis 0, by a reference handle; use `QueueEnqueueManyV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueMany"
@@ -2293,7 +2336,8 @@ class QueueEnqueueMany(NoOutputOp):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueMany:
-        """Builds the op `QueueEnqueueMany`.
+        """Puts a batch in a queue, as one tuple for each slice on axis 0, by a
+        reference handle; use `QueueEnqueueManyV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2312,7 +2356,7 @@ class QueueEnqueueMany(NoOutputOp):
 
 
 class QueueEnqueueManyV2(NoOutputOp):
-    """The op `QueueEnqueueManyV2`."""
+    """Puts a batch in a queue, as one tuple for each slice on axis 0."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueManyV2"
@@ -2331,7 +2375,7 @@ class QueueEnqueueManyV2(NoOutputOp):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueManyV2:
-        """Builds the stateful op `QueueEnqueueManyV2`.
+        """Puts a batch in a queue, as one tuple for each slice on axis 0.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
@@ -2349,7 +2393,7 @@ class QueueEnqueueManyV2(NoOutputOp):
 
 
 class QueueEnqueueV2(NoOutputOp):
-    """The op `QueueEnqueueV2`."""
+    """Puts one tuple in a queue, waiting while it is full."""
 
     __slots__ = ()
     OP_NAME = "QueueEnqueueV2"
@@ -2368,7 +2412,7 @@ class QueueEnqueueV2(NoOutputOp):
         timeout_ms: int = -1,
         name: str | None = None,
     ) -> QueueEnqueueV2:
-        """Builds the stateful op `QueueEnqueueV2`.
+        """Puts one tuple in a queue, waiting while it is full.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`, at least 1.
@@ -2386,7 +2430,7 @@ class QueueEnqueueV2(NoOutputOp):
 
 
 class QueueIsClosed(OperandOp[Bool]):
-    """The op `QueueIsClosed`."""
+    """Tells whether a queue has been closed, by a reference handle; use `QueueIsClosedV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueIsClosed"
@@ -2398,7 +2442,8 @@ class QueueIsClosed(OperandOp[Bool]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> QueueIsClosed:
-        """Builds the op `QueueIsClosed`.
+        """Tells whether a queue has been closed, by a reference handle; use
+        `QueueIsClosedV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2422,7 +2467,7 @@ class QueueIsClosed(OperandOp[Bool]):
 
 
 class QueueIsClosedV2(OperandOp[Bool]):
-    """The op `QueueIsClosedV2`."""
+    """Tells whether a queue has been closed."""
 
     __slots__ = ()
     OP_NAME = "QueueIsClosedV2"
@@ -2434,7 +2479,7 @@ class QueueIsClosedV2(OperandOp[Bool]):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueIsClosedV2:
-        """Builds the stateful op `QueueIsClosedV2`.
+        """Tells whether a queue has been closed.
 
         Outputs:
             is_closed: A tensor of bool.
@@ -2455,7 +2500,7 @@ class QueueIsClosedV2(OperandOp[Bool]):
 
 
 class QueueSize(OperandOp[Int32]):
-    """The op `QueueSize`."""
+    """Counts the tuples that wait in a queue, by a reference handle; use `QueueSizeV2`."""
 
     __slots__ = ()
     OP_NAME = "QueueSize"
@@ -2467,7 +2512,8 @@ class QueueSize(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> QueueSize:
-        """Builds the op `QueueSize`.
+        """Counts the tuples that wait in a queue, by a reference handle; use
+        `QueueSizeV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -2491,7 +2537,7 @@ class QueueSize(OperandOp[Int32]):
 
 
 class QueueSizeV2(OperandOp[Int32]):
-    """The op `QueueSizeV2`."""
+    """Counts the tuples that wait in a queue."""
 
     __slots__ = ()
     OP_NAME = "QueueSizeV2"
@@ -2503,7 +2549,7 @@ class QueueSizeV2(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> QueueSizeV2:
-        """Builds the stateful op `QueueSizeV2`.
+        """Counts the tuples that wait in a queue.
 
         Outputs:
             size: A tensor of int32.
@@ -2524,7 +2570,7 @@ class QueueSizeV2(OperandOp[Int32]):
 
 
 class RandomShuffleQueue(OperandOp[String]):
-    """The op `RandomShuffleQueue`."""
+    """Creates a queue that gives out its tuples in random order, with a reference handle; use `RandomShuffleQueueV2`."""
 
     __slots__ = ()
     OP_NAME = "RandomShuffleQueue"
@@ -2553,7 +2599,8 @@ class RandomShuffleQueue(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueue:
-        """Builds the stateful op `RandomShuffleQueue`.
+        """Creates a queue that gives out its tuples in random order, with a reference
+        handle; use `RandomShuffleQueueV2`.
 
         Args:
             component_types: Its length is at least 1.
@@ -2584,7 +2631,7 @@ class RandomShuffleQueue(OperandOp[String]):
 
 
 class RandomShuffleQueueV2(OperandOp[Resource]):
-    """The op `RandomShuffleQueueV2`."""
+    """Creates a queue that gives out its tuples in random order."""
 
     __slots__ = ()
     OP_NAME = "RandomShuffleQueueV2"
@@ -2613,7 +2660,7 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> RandomShuffleQueueV2:
-        """Builds the stateful op `RandomShuffleQueueV2`.
+        """Creates a queue that gives out its tuples in random order.
 
         Args:
             component_types: Its length is at least 1.
@@ -2644,7 +2691,7 @@ class RandomShuffleQueueV2(OperandOp[Resource]):
 
 
 class RecordInput(OperandOp[String]):
-    """The op `RecordInput`."""
+    """Reads a shuffled batch of records from the TFRecord files that match a pattern."""
 
     __slots__ = ()
     OP_NAME = "RecordInput"
@@ -2671,7 +2718,8 @@ class RecordInput(OperandOp[String]):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> RecordInput:
-        """Builds the stateful op `RecordInput`.
+        """Reads a shuffled batch of records from the TFRecord files that match a
+        pattern.
 
         Outputs:
             records: A tensor of string.
@@ -2698,7 +2746,7 @@ class RecordInput(OperandOp[String]):
 
 
 class ResourceAccumulatorApplyGradient(NoOutputOp):
-    """The op `ResourceAccumulatorApplyGradient`."""
+    """Adds a gradient to an accumulator unless its `local_step` is stale."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorApplyGradient"
@@ -2717,7 +2765,7 @@ class ResourceAccumulatorApplyGradient(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorApplyGradient:
-        """Builds the stateful op `ResourceAccumulatorApplyGradient`.
+        """Adds a gradient to an accumulator unless its `local_step` is stale.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorApplyGradient
         """
@@ -2734,7 +2782,7 @@ class ResourceAccumulatorApplyGradient(NoOutputOp):
 
 
 class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
-    """The op `ResourceAccumulatorNumAccumulated`."""
+    """Counts the gradients that an accumulator now holds."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorNumAccumulated"
@@ -2746,7 +2794,7 @@ class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> ResourceAccumulatorNumAccumulated:
-        """Builds the stateful op `ResourceAccumulatorNumAccumulated`.
+        """Counts the gradients that an accumulator now holds.
 
         Outputs:
             num_accumulated: A tensor of int32.
@@ -2769,7 +2817,7 @@ class ResourceAccumulatorNumAccumulated(OperandOp[Int32]):
 
 
 class ResourceAccumulatorSetGlobalStep(NoOutputOp):
-    """The op `ResourceAccumulatorSetGlobalStep`."""
+    """Sets the step before which an accumulator drops gradients as stale."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorSetGlobalStep"
@@ -2786,7 +2834,7 @@ class ResourceAccumulatorSetGlobalStep(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorSetGlobalStep:
-        """Builds the stateful op `ResourceAccumulatorSetGlobalStep`.
+        """Sets the step before which an accumulator drops gradients as stale.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorSetGlobalStep
         """
@@ -2802,7 +2850,7 @@ class ResourceAccumulatorSetGlobalStep(NoOutputOp):
 
 
 class ResourceAccumulatorTakeGradient(OperandOp[D]):
-    """The op `ResourceAccumulatorTakeGradient`."""
+    """Waits for `num_required` gradients, then empties an accumulator and gives their mean or sum."""
 
     __slots__ = ()
     OP_NAME = "ResourceAccumulatorTakeGradient"
@@ -2821,7 +2869,8 @@ class ResourceAccumulatorTakeGradient(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ResourceAccumulatorTakeGradient[Dtype_Number_Quantized]:
-        """Builds the stateful op `ResourceAccumulatorTakeGradient`.
+        """Waits for `num_required` gradients, then empties an accumulator and gives
+        their mean or sum.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceAccumulatorTakeGradient
         """
@@ -2843,7 +2892,7 @@ class ResourceAccumulatorTakeGradient(OperandOp[D]):
 
 
 class ResourceConditionalAccumulator(OperandOp[Resource]):
-    """The op `ResourceConditionalAccumulator`."""
+    """Creates an accumulator that gathers dense gradients and drops stale ones."""
 
     __slots__ = ()
     OP_NAME = "ResourceConditionalAccumulator"
@@ -2886,7 +2935,7 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> ResourceConditionalAccumulator:
-        """Builds the stateful op `ResourceConditionalAccumulator`.
+        """Creates an accumulator that gathers dense gradients and drops stale ones.
 
         Outputs:
             handle: A tensor of resource.
@@ -2913,7 +2962,7 @@ class ResourceConditionalAccumulator(OperandOp[Resource]):
 
 
 class SparseAccumulatorApplyGradient(NoOutputOp):
-    """The op `SparseAccumulatorApplyGradient`."""
+    """Adds a sparse gradient to an accumulator, by a reference handle, unless it is stale."""
 
     __slots__ = ()
     OP_NAME = "SparseAccumulatorApplyGradient"
@@ -2944,7 +2993,8 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SparseAccumulatorApplyGradient:
-        """Builds the op `SparseAccumulatorApplyGradient`.
+        """Adds a sparse gradient to an accumulator, by a reference handle, unless it is
+        stale.
 
         Args:
             handle: A mutable tensor of string.
@@ -2967,7 +3017,7 @@ class SparseAccumulatorApplyGradient(NoOutputOp):
 
 
 class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseAccumulatorTakeGradient`."""
+    """Waits for `num_required` sparse gradients and takes their mean or sum, by a reference handle."""
 
     OP_NAME = "SparseAccumulatorTakeGradient"
     __match_args__ = ("handle", "num_required")
@@ -2985,7 +3035,8 @@ class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int
         *,
         name: str | None = None,
     ) -> SparseAccumulatorTakeGradient[Dtype_Number_Quantized]:
-        """Builds the op `SparseAccumulatorTakeGradient`.
+        """Waits for `num_required` sparse gradients and takes their mean or sum, by a
+        reference handle.
 
         Args:
             handle: A mutable tensor of string.
@@ -3025,7 +3076,7 @@ class SparseAccumulatorTakeGradient(TupleOp[Output[Int64], Output[D], Output[Int
 
 
 class SparseConditionalAccumulator(OperandOp[String]):
-    """The op `SparseConditionalAccumulator`."""
+    """Creates an accumulator of sparse gradients that drops stale ones, with a reference handle."""
 
     __slots__ = ()
     OP_NAME = "SparseConditionalAccumulator"
@@ -3068,7 +3119,8 @@ class SparseConditionalAccumulator(OperandOp[String]):
         reduction_type: Literal["MEAN", "SUM"] = "MEAN",
         name: str | None = None,
     ) -> SparseConditionalAccumulator:
-        """Builds the stateful op `SparseConditionalAccumulator`.
+        """Creates an accumulator of sparse gradients that drops stale ones, with a
+        reference handle.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -3095,7 +3147,7 @@ class SparseConditionalAccumulator(OperandOp[String]):
 
 
 class Stack(OperandOp[String]):
-    """The op `Stack`."""
+    """Creates a last-in, first-out stack with a reference handle, unlike `Pack`, which stacks tensors; use `StackV2`."""
 
     __slots__ = ()
     OP_NAME = "Stack"
@@ -3112,7 +3164,8 @@ class Stack(OperandOp[String]):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> Stack:
-        """Builds the stateful op `Stack`.
+        """Creates a last-in, first-out stack with a reference handle, unlike `Pack`,
+        which stacks tensors; use `StackV2`.
 
         Outputs:
             handle: A mutable tensor of string.
@@ -3134,7 +3187,7 @@ class Stack(OperandOp[String]):
 
 
 class StackClose(NoOutputOp):
-    """The op `StackClose`."""
+    """Frees a stack resource and the tensors on it, by a reference handle; use `StackCloseV2`."""
 
     __slots__ = ()
     OP_NAME = "StackClose"
@@ -3146,7 +3199,8 @@ class StackClose(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> StackClose:
-        """Builds the op `StackClose`.
+        """Frees a stack resource and the tensors on it, by a reference handle; use
+        `StackCloseV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -3162,7 +3216,7 @@ class StackClose(NoOutputOp):
 
 
 class StackCloseV2(NoOutputOp):
-    """The op `StackCloseV2`."""
+    """Frees a stack resource and the tensors on it."""
 
     __slots__ = ()
     OP_NAME = "StackCloseV2"
@@ -3174,7 +3228,7 @@ class StackCloseV2(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> StackCloseV2:
-        """Builds the stateful op `StackCloseV2`.
+        """Frees a stack resource and the tensors on it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackCloseV2
         """
@@ -3187,7 +3241,7 @@ class StackCloseV2(NoOutputOp):
 
 
 class StackPop(OperandOp[D]):
-    """The op `StackPop`."""
+    """Takes the newest tensor off a stack resource, by a reference handle; use `StackPopV2`."""
 
     __slots__ = ()
     OP_NAME = "StackPop"
@@ -3204,7 +3258,8 @@ class StackPop(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StackPop[Elem_type_Any]:
-        """Builds the op `StackPop`.
+        """Takes the newest tensor off a stack resource, by a reference handle; use
+        `StackPopV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -3226,7 +3281,7 @@ class StackPop(OperandOp[D]):
 
 
 class StackPopV2(OperandOp[D]):
-    """The op `StackPopV2`."""
+    """Takes the newest tensor off a stack resource."""
 
     __slots__ = ()
     OP_NAME = "StackPopV2"
@@ -3243,7 +3298,7 @@ class StackPopV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StackPopV2[Elem_type_Any]:
-        """Builds the stateful op `StackPopV2`.
+        """Takes the newest tensor off a stack resource.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPopV2
         """
@@ -3262,7 +3317,7 @@ class StackPopV2(OperandOp[D]):
 
 
 class StackPush(OperandOp[D]):
-    """The op `StackPush`."""
+    """Puts a tensor on a stack resource, and passes the tensor on, by a reference handle; use `StackPushV2`."""
 
     __slots__ = ()
     OP_NAME = "StackPush"
@@ -3281,7 +3336,8 @@ class StackPush(OperandOp[D]):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPush[T_Any]:
-        """Builds the op `StackPush`.
+        """Puts a tensor on a stack resource, and passes the tensor on, by a reference
+        handle; use `StackPushV2`.
 
         Args:
             handle: A mutable tensor of string.
@@ -3305,7 +3361,7 @@ class StackPush(OperandOp[D]):
 
 
 class StackPushV2(OperandOp[D]):
-    """The op `StackPushV2`."""
+    """Puts a tensor on a stack resource, and passes the tensor on."""
 
     __slots__ = ()
     OP_NAME = "StackPushV2"
@@ -3324,7 +3380,7 @@ class StackPushV2(OperandOp[D]):
         swap_memory: bool = False,
         name: str | None = None,
     ) -> StackPushV2[T_Any]:
-        """Builds the stateful op `StackPushV2`.
+        """Puts a tensor on a stack resource, and passes the tensor on.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StackPushV2
         """
@@ -3345,7 +3401,7 @@ class StackPushV2(OperandOp[D]):
 
 
 class StackV2(OperandOp[Resource]):
-    """The op `StackV2`."""
+    """Creates a last-in, first-out stack resource, unlike `Pack`, which stacks tensors."""
 
     __slots__ = ()
     OP_NAME = "StackV2"
@@ -3364,7 +3420,8 @@ class StackV2(OperandOp[Resource]):
         stack_name: str | bytes = "",
         name: str | None = None,
     ) -> StackV2:
-        """Builds the stateful op `StackV2`.
+        """Creates a last-in, first-out stack resource, unlike `Pack`, which stacks
+        tensors.
 
         Outputs:
             handle: A tensor of resource.
@@ -3387,7 +3444,7 @@ class StackV2(OperandOp[Resource]):
 
 
 class Stage(NoOutputOp):
-    """The op `Stage`."""
+    """Puts a tuple of tensors in a staging area, a light first-in, first-out buffer."""
 
     __slots__ = ()
     OP_NAME = "Stage"
@@ -3410,7 +3467,8 @@ class Stage(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Stage:
-        """Builds the stateful op `Stage`.
+        """Puts a tuple of tensors in a staging area, a light first-in, first-out
+        buffer.
 
         Args:
             values: A list of tensors of dtypes `dtypes`, at least 1.
@@ -3432,7 +3490,7 @@ class Stage(NoOutputOp):
 
 
 class StageClear(NoOutputOp):
-    """The op `StageClear`."""
+    """Drops every tuple in a staging area."""
 
     __slots__ = ()
     OP_NAME = "StageClear"
@@ -3455,7 +3513,7 @@ class StageClear(NoOutputOp):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageClear:
-        """Builds the stateful op `StageClear`.
+        """Drops every tuple in a staging area.
 
         Args:
             capacity: At least 0.
@@ -3476,7 +3534,7 @@ class StageClear(NoOutputOp):
 
 
 class StagePeek(ListOp[Any]):
-    """The op `StagePeek`."""
+    """Reads the tuple at `index` in a staging area without removing it, waiting until it is there."""
 
     OP_NAME = "StagePeek"
     __match_args__ = ("index_",)
@@ -3500,7 +3558,8 @@ class StagePeek(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StagePeek:
-        """Builds the stateful op `StagePeek`.
+        """Reads the tuple at `index` in a staging area without removing it, waiting
+        until it is there.
 
         Args:
             dtypes: Its length is at least 1.
@@ -3531,7 +3590,7 @@ class StagePeek(ListOp[Any]):
 
 
 class StageSize(OperandOp[Int32]):
-    """The op `StageSize`."""
+    """Counts the tuples in a staging area."""
 
     __slots__ = ()
     OP_NAME = "StageSize"
@@ -3554,7 +3613,7 @@ class StageSize(OperandOp[Int32]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StageSize:
-        """Builds the stateful op `StageSize`.
+        """Counts the tuples in a staging area.
 
         Args:
             capacity: At least 0.
@@ -3583,7 +3642,7 @@ class StageSize(OperandOp[Int32]):
 
 
 class TensorArray(OperandOp[String]):
-    """The op `TensorArray`."""
+    """Creates a TensorArray, a mutable array of tensors for use in loops, with a reference handle, and is removed; use `TensorArrayV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArray"
@@ -3609,7 +3668,8 @@ class TensorArray(OperandOp[String]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArray:
-        """Builds the stateful op `TensorArray`.
+        """Creates a TensorArray, a mutable array of tensors for use in loops, with a
+        reference handle, and is removed; use `TensorArrayV3`.
 
         Removed in GraphDef version 16; use TensorArrayV3.
 
@@ -3642,7 +3702,7 @@ class TensorArray(OperandOp[String]):
 
 
 class TensorArrayClose(NoOutputOp):
-    """The op `TensorArrayClose`."""
+    """Frees a TensorArray and the tensors in it, by a reference handle, and is removed; use `TensorArrayCloseV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayClose"
@@ -3657,7 +3717,8 @@ class TensorArrayClose(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[String], *, name: str | None = None
     ) -> TensorArrayClose:
-        """Builds the op `TensorArrayClose`.
+        """Frees a TensorArray and the tensors in it, by a reference handle, and is
+        removed; use `TensorArrayCloseV3`.
 
         Removed in GraphDef version 16; use TensorArrayCloseV3.
 
@@ -3675,7 +3736,7 @@ class TensorArrayClose(NoOutputOp):
 
 
 class TensorArrayCloseV2(NoOutputOp):
-    """The op `TensorArrayCloseV2`."""
+    """Frees a TensorArray and the tensors in it, by a string handle, and is removed; use `TensorArrayCloseV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayCloseV2"
@@ -3690,7 +3751,8 @@ class TensorArrayCloseV2(NoOutputOp):
     def create(
         scope: Scope, handle: OperandLike[String], *, name: str | None = None
     ) -> TensorArrayCloseV2:
-        """Builds the op `TensorArrayCloseV2`.
+        """Frees a TensorArray and the tensors in it, by a string handle, and is
+        removed; use `TensorArrayCloseV3`.
 
         Removed in GraphDef version 26; use TensorArrayCloseV3.
 
@@ -3705,7 +3767,7 @@ class TensorArrayCloseV2(NoOutputOp):
 
 
 class TensorArrayCloseV3(NoOutputOp):
-    """The op `TensorArrayCloseV3`."""
+    """Frees a TensorArray and the tensors in it."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayCloseV3"
@@ -3717,7 +3779,7 @@ class TensorArrayCloseV3(NoOutputOp):
     def create(
         scope: Scope, handle: Operand[Resource], *, name: str | None = None
     ) -> TensorArrayCloseV3:
-        """Builds the stateful op `TensorArrayCloseV3`.
+        """Frees a TensorArray and the tensors in it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayCloseV3
         """
@@ -3730,7 +3792,7 @@ class TensorArrayCloseV3(NoOutputOp):
 
 
 class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
-    """The op `TensorArrayConcat`."""
+    """Joins a TensorArray's elements along axis 0, and gives their lengths, by a reference handle, and is removed; use `TensorArrayConcatV3`."""
 
     OP_NAME = "TensorArrayConcat"
     __match_args__ = ("handle", "flow_in")
@@ -3751,7 +3813,8 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcat[Dtype_Any]:
-        """Builds the op `TensorArrayConcat`.
+        """Joins a TensorArray's elements along axis 0, and gives their lengths, by a
+        reference handle, and is removed; use `TensorArrayConcatV3`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -3787,7 +3850,7 @@ class TensorArrayConcat(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
-    """The op `TensorArrayConcatV2`."""
+    """Joins a TensorArray's elements along axis 0, and gives their lengths, by a string handle; use `TensorArrayConcatV3`."""
 
     OP_NAME = "TensorArrayConcatV2"
     __match_args__ = ("handle", "flow_in")
@@ -3807,7 +3870,8 @@ class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV2[Dtype_Any]:
-        """Builds the op `TensorArrayConcatV2`.
+        """Joins a TensorArray's elements along axis 0, and gives their lengths, by a
+        string handle; use `TensorArrayConcatV3`.
 
         Args:
             element_shape_except0: None is an unknown rank.
@@ -3840,7 +3904,7 @@ class TensorArrayConcatV2(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
-    """The op `TensorArrayConcatV3`."""
+    """Joins a TensorArray's elements along axis 0, and gives their lengths."""
 
     OP_NAME = "TensorArrayConcatV3"
     __match_args__ = ("handle", "flow_in")
@@ -3860,7 +3924,7 @@ class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
         element_shape_except0: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayConcatV3[Dtype_Any]:
-        """Builds the stateful op `TensorArrayConcatV3`.
+        """Joins a TensorArray's elements along axis 0, and gives their lengths.
 
         Args:
             element_shape_except0: None is an unknown rank.
@@ -3893,7 +3957,7 @@ class TensorArrayConcatV3(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorArrayGather(OperandOp[D]):
-    """The op `TensorArrayGather`."""
+    """Stacks a TensorArray's elements at `indices` into one tensor, by a reference handle, and is removed; use `TensorArrayGatherV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGather"
@@ -3919,7 +3983,8 @@ class TensorArrayGather(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGather[Dtype_Any]:
-        """Builds the op `TensorArrayGather`.
+        """Stacks a TensorArray's elements at `indices` into one tensor, by a reference
+        handle, and is removed; use `TensorArrayGatherV3`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -3947,7 +4012,7 @@ class TensorArrayGather(OperandOp[D]):
 
 
 class TensorArrayGatherV2(OperandOp[D]):
-    """The op `TensorArrayGatherV2`."""
+    """Stacks a TensorArray's elements at `indices` into one tensor, by a string handle, and is removed; use `TensorArrayGatherV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGatherV2"
@@ -3973,7 +4038,8 @@ class TensorArrayGatherV2(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV2[Dtype_Any]:
-        """Builds the op `TensorArrayGatherV2`.
+        """Stacks a TensorArray's elements at `indices` into one tensor, by a string
+        handle, and is removed; use `TensorArrayGatherV3`.
 
         Removed in GraphDef version 26; use TensorArrayGatherV3.
 
@@ -4000,7 +4066,7 @@ class TensorArrayGatherV2(OperandOp[D]):
 
 
 class TensorArrayGatherV3(OperandOp[D]):
-    """The op `TensorArrayGatherV3`."""
+    """Stacks a TensorArray's elements at `indices` into one tensor."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGatherV3"
@@ -4023,7 +4089,7 @@ class TensorArrayGatherV3(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayGatherV3[Dtype_Any]:
-        """Builds the stateful op `TensorArrayGatherV3`.
+        """Stacks a TensorArray's elements at `indices` into one tensor.
 
         Args:
             element_shape: None is an unknown rank.
@@ -4048,7 +4114,7 @@ class TensorArrayGatherV3(OperandOp[D]):
 
 
 class TensorArrayGrad(OperandOp[String]):
-    """The op `TensorArrayGrad`."""
+    """Finds or creates the TensorArray that collects another one's gradients, by a reference handle, and is removed; use `TensorArrayGradV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGrad"
@@ -4068,7 +4134,8 @@ class TensorArrayGrad(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorArrayGrad:
-        """Builds the stateful op `TensorArrayGrad`.
+        """Finds or creates the TensorArray that collects another one's gradients, by a
+        reference handle, and is removed; use `TensorArrayGradV3`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -4093,7 +4160,7 @@ class TensorArrayGrad(OperandOp[String]):
 
 
 class TensorArrayGradV2(OperandOp[String]):
-    """The op `TensorArrayGradV2`."""
+    """Finds or creates the TensorArray that collects another one's gradients, by a string handle, and is removed; use `TensorArrayGradV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGradV2"
@@ -4113,7 +4180,8 @@ class TensorArrayGradV2(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV2:
-        """Builds the stateful op `TensorArrayGradV2`.
+        """Finds or creates the TensorArray that collects another one's gradients, by a
+        string handle, and is removed; use `TensorArrayGradV3`.
 
         Removed in GraphDef version 26; use TensorArrayGradV3.
 
@@ -4138,7 +4206,7 @@ class TensorArrayGradV2(OperandOp[String]):
 
 
 class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
-    """The op `TensorArrayGradV3`."""
+    """Finds or creates the TensorArray that collects another one's gradients."""
 
     OP_NAME = "TensorArrayGradV3"
     __match_args__ = ("handle", "flow_in")
@@ -4156,7 +4224,7 @@ class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> TensorArrayGradV3:
-        """Builds the stateful op `TensorArrayGradV3`.
+        """Finds or creates the TensorArray that collects another one's gradients.
 
         Outputs:
             grad_handle: A tensor of resource.
@@ -4185,7 +4253,7 @@ class TensorArrayGradV3(TupleOp[Output[Resource], Output[Float32]]):
 
 
 class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
-    """The op `TensorArrayGradWithShape`."""
+    """Finds or creates a TensorArray of gradients whose elements have extra leading axes."""
 
     OP_NAME = "TensorArrayGradWithShape"
     __match_args__ = ("handle", "flow_in", "shape_to_prepend")
@@ -4205,7 +4273,8 @@ class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> TensorArrayGradWithShape:
-        """Builds the stateful op `TensorArrayGradWithShape`.
+        """Finds or creates a TensorArray of gradients whose elements have extra leading
+        axes.
 
         Outputs:
             grad_handle: A tensor of resource.
@@ -4237,7 +4306,7 @@ class TensorArrayGradWithShape(TupleOp[Output[Resource], Output[Float32]]):
 
 
 class TensorArrayPack(OperandOp[D]):
-    """The op `TensorArrayPack`."""
+    """Stacks all of a TensorArray's elements, by a reference handle, and is removed; use `TensorArrayGatherV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayPack"
@@ -4261,7 +4330,8 @@ class TensorArrayPack(OperandOp[D]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorArrayPack[Dtype_Any]:
-        """Builds the op `TensorArrayPack`.
+        """Stacks all of a TensorArray's elements, by a reference handle, and is
+        removed; use `TensorArrayGatherV3`.
 
         Removed in GraphDef version 16; use TensorArrayGatherV3.
 
@@ -4288,7 +4358,7 @@ class TensorArrayPack(OperandOp[D]):
 
 
 class TensorArrayRead(OperandOp[D]):
-    """The op `TensorArrayRead`."""
+    """Reads the element at `index` of a TensorArray, by a reference handle, and is removed; use `TensorArrayReadV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayRead"
@@ -4310,7 +4380,8 @@ class TensorArrayRead(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorArrayRead[Dtype_Any]:
-        """Builds the op `TensorArrayRead`.
+        """Reads the element at `index` of a TensorArray, by a reference handle, and is
+        removed; use `TensorArrayReadV3`.
 
         Removed in GraphDef version 16; use TensorArrayReadV3.
 
@@ -4336,7 +4407,7 @@ class TensorArrayRead(OperandOp[D]):
 
 
 class TensorArrayReadV2(OperandOp[D]):
-    """The op `TensorArrayReadV2`."""
+    """Reads the element at `index` of a TensorArray, by a string handle, and is removed; use `TensorArrayReadV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayReadV2"
@@ -4358,7 +4429,8 @@ class TensorArrayReadV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV2[Dtype_Any]:
-        """Builds the op `TensorArrayReadV2`.
+        """Reads the element at `index` of a TensorArray, by a string handle, and is
+        removed; use `TensorArrayReadV3`.
 
         Removed in GraphDef version 26; use TensorArrayReadV3.
 
@@ -4381,7 +4453,7 @@ class TensorArrayReadV2(OperandOp[D]):
 
 
 class TensorArrayReadV3(OperandOp[D]):
-    """The op `TensorArrayReadV3`."""
+    """Reads the element at `index` of a TensorArray."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayReadV3"
@@ -4402,7 +4474,7 @@ class TensorArrayReadV3(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorArrayReadV3[Dtype_Any]:
-        """Builds the stateful op `TensorArrayReadV3`.
+        """Reads the element at `index` of a TensorArray.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorArrayReadV3
         """
@@ -4423,7 +4495,7 @@ class TensorArrayReadV3(OperandOp[D]):
 
 
 class TensorArrayScatter(OperandOp[Float32]):
-    """The op `TensorArrayScatter`."""
+    """Writes the rows of `value` into a TensorArray at `indices`, by a reference handle, and is removed; use `TensorArrayScatterV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatter"
@@ -4445,7 +4517,8 @@ class TensorArrayScatter(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayScatter:
-        """Builds the op `TensorArrayScatter`.
+        """Writes the rows of `value` into a TensorArray at `indices`, by a reference
+        handle, and is removed; use `TensorArrayScatterV3`.
 
         Removed in GraphDef version 19; use TensorArrayGradV3.
 
@@ -4474,7 +4547,7 @@ class TensorArrayScatter(OperandOp[Float32]):
 
 
 class TensorArrayScatterV2(OperandOp[Float32]):
-    """The op `TensorArrayScatterV2`."""
+    """Writes the rows of `value` into a TensorArray at `indices`, by a string handle, and is removed; use `TensorArrayScatterV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatterV2"
@@ -4498,7 +4571,8 @@ class TensorArrayScatterV2(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV2:
-        """Builds the op `TensorArrayScatterV2`.
+        """Writes the rows of `value` into a TensorArray at `indices`, by a string
+        handle, and is removed; use `TensorArrayScatterV3`.
 
         Removed in GraphDef version 26; use TensorArrayScatterV3.
 
@@ -4524,7 +4598,7 @@ class TensorArrayScatterV2(OperandOp[Float32]):
 
 
 class TensorArrayScatterV3(OperandOp[Float32]):
-    """The op `TensorArrayScatterV3`."""
+    """Writes the rows of `value` into a TensorArray at `indices`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayScatterV3"
@@ -4545,7 +4619,7 @@ class TensorArrayScatterV3(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayScatterV3:
-        """Builds the stateful op `TensorArrayScatterV3`.
+        """Writes the rows of `value` into a TensorArray at `indices`.
 
         Outputs:
             flow_out: A tensor of float32.
@@ -4569,7 +4643,7 @@ class TensorArrayScatterV3(OperandOp[Float32]):
 
 
 class TensorArraySize(OperandOp[Int32]):
-    """The op `TensorArraySize`."""
+    """Counts the places in a TensorArray, by a reference handle, and is removed; use `TensorArraySizeV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySize"
@@ -4587,7 +4661,8 @@ class TensorArraySize(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> TensorArraySize:
-        """Builds the op `TensorArraySize`.
+        """Counts the places in a TensorArray, by a reference handle, and is removed;
+        use `TensorArraySizeV3`.
 
         Removed in GraphDef version 16; use TensorArraySizeV3.
 
@@ -4614,7 +4689,7 @@ class TensorArraySize(OperandOp[Int32]):
 
 
 class TensorArraySizeV2(OperandOp[Int32]):
-    """The op `TensorArraySizeV2`."""
+    """Counts the places in a TensorArray, by a string handle, and is removed; use `TensorArraySizeV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySizeV2"
@@ -4632,7 +4707,8 @@ class TensorArraySizeV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV2:
-        """Builds the op `TensorArraySizeV2`.
+        """Counts the places in a TensorArray, by a string handle, and is removed; use
+        `TensorArraySizeV3`.
 
         Removed in GraphDef version 26; use TensorArraySizeV3.
 
@@ -4656,7 +4732,7 @@ class TensorArraySizeV2(OperandOp[Int32]):
 
 
 class TensorArraySizeV3(OperandOp[Int32]):
-    """The op `TensorArraySizeV3`."""
+    """Counts the places in a TensorArray."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySizeV3"
@@ -4673,7 +4749,7 @@ class TensorArraySizeV3(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> TensorArraySizeV3:
-        """Builds the stateful op `TensorArraySizeV3`.
+        """Counts the places in a TensorArray.
 
         Outputs:
             size: A tensor of int32.
@@ -4695,7 +4771,7 @@ class TensorArraySizeV3(OperandOp[Int32]):
 
 
 class TensorArraySplit(OperandOp[Float32]):
-    """The op `TensorArraySplit`."""
+    """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a TensorArray, by a reference handle, and is removed; use `TensorArraySplitV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySplit"
@@ -4719,7 +4795,8 @@ class TensorArraySplit(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArraySplit:
-        """Builds the op `TensorArraySplit`.
+        """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a
+        TensorArray, by a reference handle, and is removed; use `TensorArraySplitV3`.
 
         Removed in GraphDef version 16; use TensorArraySplitV3.
 
@@ -4748,7 +4825,7 @@ class TensorArraySplit(OperandOp[Float32]):
 
 
 class TensorArraySplitV2(OperandOp[Float32]):
-    """The op `TensorArraySplitV2`."""
+    """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a TensorArray, by a string handle, and is removed; use `TensorArraySplitV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySplitV2"
@@ -4772,7 +4849,8 @@ class TensorArraySplitV2(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV2:
-        """Builds the op `TensorArraySplitV2`.
+        """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a
+        TensorArray, by a string handle, and is removed; use `TensorArraySplitV3`.
 
         Removed in GraphDef version 26; use TensorArraySplitV3.
 
@@ -4798,7 +4876,7 @@ class TensorArraySplitV2(OperandOp[Float32]):
 
 
 class TensorArraySplitV3(OperandOp[Float32]):
-    """The op `TensorArraySplitV3`."""
+    """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a TensorArray."""
 
     __slots__ = ()
     OP_NAME = "TensorArraySplitV3"
@@ -4819,7 +4897,8 @@ class TensorArraySplitV3(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArraySplitV3:
-        """Builds the stateful op `TensorArraySplitV3`.
+        """Cuts `value` on axis 0 into pieces of given `lengths`, and writes them to a
+        TensorArray.
 
         Outputs:
             flow_out: A tensor of float32.
@@ -4843,7 +4922,7 @@ class TensorArraySplitV3(OperandOp[Float32]):
 
 
 class TensorArrayUnpack(OperandOp[Float32]):
-    """The op `TensorArrayUnpack`."""
+    """Writes all rows of `value` to a TensorArray, by a reference handle, and is removed; use `TensorArrayScatterV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayUnpack"
@@ -4865,7 +4944,8 @@ class TensorArrayUnpack(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayUnpack:
-        """Builds the op `TensorArrayUnpack`.
+        """Writes all rows of `value` to a TensorArray, by a reference handle, and is
+        removed; use `TensorArrayScatterV3`.
 
         Removed in GraphDef version 20; use TensorArrayScatterV3.
 
@@ -4893,7 +4973,7 @@ class TensorArrayUnpack(OperandOp[Float32]):
 
 
 class TensorArrayV2(OperandOp[String]):
-    """The op `TensorArrayV2`."""
+    """Creates a TensorArray, a mutable array of tensors for use in loops, with a string handle, and is removed; use `TensorArrayV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayV2"
@@ -4919,7 +4999,8 @@ class TensorArrayV2(OperandOp[String]):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV2:
-        """Builds the stateful op `TensorArrayV2`.
+        """Creates a TensorArray, a mutable array of tensors for use in loops, with a
+        string handle, and is removed; use `TensorArrayV3`.
 
         Removed in GraphDef version 26; use TensorArrayV3.
 
@@ -4952,7 +5033,7 @@ class TensorArrayV2(OperandOp[String]):
 
 
 class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
-    """The op `TensorArrayV3`."""
+    """Creates a TensorArray, a mutable array of tensors for use in loops."""
 
     OP_NAME = "TensorArrayV3"
     __match_args__ = ("size",)
@@ -4978,7 +5059,7 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
         tensor_array_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorArrayV3:
-        """Builds the stateful op `TensorArrayV3`.
+        """Creates a TensorArray, a mutable array of tensors for use in loops.
 
         Args:
             element_shape: None is an unknown rank.
@@ -5017,7 +5098,7 @@ class TensorArrayV3(TupleOp[Output[Resource], Output[Float32]]):
 
 
 class TensorArrayWrite(OperandOp[Float32]):
-    """The op `TensorArrayWrite`."""
+    """Writes a tensor at `index` of a TensorArray, by a reference handle, and is removed; use `TensorArrayWriteV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayWrite"
@@ -5041,7 +5122,8 @@ class TensorArrayWrite(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayWrite:
-        """Builds the op `TensorArrayWrite`.
+        """Writes a tensor at `index` of a TensorArray, by a reference handle, and is
+        removed; use `TensorArrayWriteV3`.
 
         Removed in GraphDef version 16; use TensorArrayWriteV3.
 
@@ -5070,7 +5152,7 @@ class TensorArrayWrite(OperandOp[Float32]):
 
 
 class TensorArrayWriteV2(OperandOp[Float32]):
-    """The op `TensorArrayWriteV2`."""
+    """Writes a tensor at `index` of a TensorArray, by a string handle, and is removed; use `TensorArrayWriteV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayWriteV2"
@@ -5094,7 +5176,8 @@ class TensorArrayWriteV2(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV2:
-        """Builds the op `TensorArrayWriteV2`.
+        """Writes a tensor at `index` of a TensorArray, by a string handle, and is
+        removed; use `TensorArrayWriteV3`.
 
         Removed in GraphDef version 26; use TensorArrayWriteV3.
 
@@ -5120,7 +5203,7 @@ class TensorArrayWriteV2(OperandOp[Float32]):
 
 
 class TensorArrayWriteV3(OperandOp[Float32]):
-    """The op `TensorArrayWriteV3`."""
+    """Writes a tensor at `index` of a TensorArray."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayWriteV3"
@@ -5141,7 +5224,7 @@ class TensorArrayWriteV3(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TensorArrayWriteV3:
-        """Builds the stateful op `TensorArrayWriteV3`.
+        """Writes a tensor at `index` of a TensorArray.
 
         Outputs:
             flow_out: A tensor of float32.
@@ -5165,7 +5248,7 @@ class TensorArrayWriteV3(OperandOp[Float32]):
 
 
 class Unstage(ListOp[Any]):
-    """The op `Unstage`."""
+    """Takes the oldest tuple out of a staging area, waiting while it is empty."""
 
     OP_NAME = "Unstage"
     __match_args__ = ()
@@ -5187,7 +5270,7 @@ class Unstage(ListOp[Any]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unstage:
-        """Builds the stateful op `Unstage`.
+        """Takes the oldest tuple out of a staging area, waiting while it is empty.
 
         Args:
             dtypes: Its length is at least 1.

@@ -39,7 +39,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AnonymousIterator(OperandOp[Resource]):
-    """The op `AnonymousIterator`."""
+    """Creates an unshared dataset iterator that is never freed automatically; use `AnonymousIteratorV3`."""
 
     __slots__ = ()
     OP_NAME = "AnonymousIterator"
@@ -56,7 +56,8 @@ class AnonymousIterator(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousIterator:
-        """Builds the stateful op `AnonymousIterator`.
+        """Creates an unshared dataset iterator that is never freed automatically; use
+        `AnonymousIteratorV3`.
 
         Args:
             output_types: Its length is at least 1.
@@ -82,7 +83,7 @@ class AnonymousIterator(OperandOp[Resource]):
 
 
 class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
-    """The op `AnonymousIteratorV2`."""
+    """Creates an unshared dataset iterator and a deleter that frees it; use `AnonymousIteratorV3`."""
 
     OP_NAME = "AnonymousIteratorV2"
     __match_args__ = ()
@@ -98,7 +99,8 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV2:
-        """Builds the stateful op `AnonymousIteratorV2`.
+        """Creates an unshared dataset iterator and a deleter that frees it; use
+        `AnonymousIteratorV3`.
 
         Args:
             output_types: Its length is at least 1.
@@ -130,7 +132,7 @@ class AnonymousIteratorV2(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousIteratorV3(OperandOp[Resource]):
-    """The op `AnonymousIteratorV3`."""
+    """Creates an unshared dataset iterator that is freed with its last handle."""
 
     __slots__ = ()
     OP_NAME = "AnonymousIteratorV3"
@@ -147,7 +149,7 @@ class AnonymousIteratorV3(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousIteratorV3:
-        """Builds the stateful op `AnonymousIteratorV3`.
+        """Creates an unshared dataset iterator that is freed with its last handle.
 
         Args:
             output_types: Its length is at least 1.
@@ -173,14 +175,15 @@ class AnonymousIteratorV3(OperandOp[Resource]):
 
 
 class AnonymousMemoryCache(TupleOp[Output[Resource], Output[Variant]]):
-    """The op `AnonymousMemoryCache`."""
+    """Creates an unshared in-memory cache for `CacheDatasetV2`, and a deleter that frees it."""
 
     OP_NAME = "AnonymousMemoryCache"
     __match_args__ = ()
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> AnonymousMemoryCache:
-        """Builds the stateful op `AnonymousMemoryCache`.
+        """Creates an unshared in-memory cache for `CacheDatasetV2`, and a deleter that
+        frees it.
 
         Outputs:
             handle: A tensor of resource.
@@ -206,7 +209,7 @@ class AnonymousMemoryCache(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
-    """The op `AnonymousMultiDeviceIterator`."""
+    """Creates an unshared iterator that feeds several devices, and its deleter; use `AnonymousMultiDeviceIteratorV3`."""
 
     OP_NAME = "AnonymousMultiDeviceIterator"
     __match_args__ = ()
@@ -224,7 +227,8 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIterator:
-        """Builds the stateful op `AnonymousMultiDeviceIterator`.
+        """Creates an unshared iterator that feeds several devices, and its deleter; use
+        `AnonymousMultiDeviceIteratorV3`.
 
         Args:
             devices: Its length is at least 1.
@@ -260,7 +264,7 @@ class AnonymousMultiDeviceIterator(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
-    """The op `AnonymousMultiDeviceIteratorV3`."""
+    """Creates an unshared iterator that feeds several devices and is freed with its last handle."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMultiDeviceIteratorV3"
@@ -279,7 +283,8 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousMultiDeviceIteratorV3:
-        """Builds the stateful op `AnonymousMultiDeviceIteratorV3`.
+        """Creates an unshared iterator that feeds several devices and is freed with its
+        last handle.
 
         Args:
             devices: Its length is at least 1.
@@ -309,7 +314,7 @@ class AnonymousMultiDeviceIteratorV3(OperandOp[Resource]):
 
 
 class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
-    """The op `AnonymousRandomSeedGenerator`."""
+    """Creates a source of changing seeds for shuffling a dataset, and its deleter; use `AnonymousSeedGenerator`."""
 
     OP_NAME = "AnonymousRandomSeedGenerator"
     __match_args__ = ("seed", "seed2")
@@ -325,7 +330,8 @@ class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousRandomSeedGenerator:
-        """Builds the stateful op `AnonymousRandomSeedGenerator`.
+        """Creates a source of changing seeds for shuffling a dataset, and its deleter;
+        use `AnonymousSeedGenerator`.
 
         Outputs:
             handle: A tensor of resource.
@@ -355,7 +361,7 @@ class AnonymousRandomSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
-    """The op `AnonymousSeedGenerator`."""
+    """Creates a source of fixed or changing seeds for shuffling a dataset, and its deleter."""
 
     OP_NAME = "AnonymousSeedGenerator"
     __match_args__ = ("seed", "seed2", "reshuffle")
@@ -373,7 +379,8 @@ class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> AnonymousSeedGenerator:
-        """Builds the stateful op `AnonymousSeedGenerator`.
+        """Creates a source of fixed or changing seeds for shuffling a dataset, and its
+        deleter.
 
         Outputs:
             handle: A tensor of resource.
@@ -402,7 +409,7 @@ class AnonymousSeedGenerator(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class BatchDataset(OperandOp[Variant]):
-    """The op `BatchDataset`."""
+    """Stacks runs of a dataset's elements into batches, always keeping a short last one; use `BatchDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "BatchDataset"
@@ -425,7 +432,8 @@ class BatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDataset:
-        """Builds the op `BatchDataset`.
+        """Stacks runs of a dataset's elements into batches, always keeping a short last
+        one; use `BatchDatasetV2`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -455,7 +463,7 @@ class BatchDataset(OperandOp[Variant]):
 
 
 class BatchDatasetV2(OperandOp[Variant]):
-    """The op `BatchDatasetV2`."""
+    """Stacks runs of a dataset's elements into batches, and can drop a short last one."""
 
     __slots__ = ()
     OP_NAME = "BatchDatasetV2"
@@ -482,15 +490,29 @@ class BatchDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> BatchDatasetV2:
-        """Builds the op `BatchDatasetV2`.
+        """Stacks runs of a dataset's elements into batches, and can drop a short last
+        one.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            batch_size: How many elements go in a batch, as a scalar; they must have one
+                shape.
+            drop_remainder: Whether to drop a last batch that is short, as a scalar.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            parallel_copy: Whether to copy elements into the batch on several threads.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> batches = ops.batch_dataset_v2(ops.range_dataset(0, 5, 1), 3, False)
+            >>> it = iterator_of(ops, batches)
+            >>> [ops.iterator_get_next(it)[0].numpy().tolist() for _ in range(2)]
+            [[0, 1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchDatasetV2
         """
@@ -510,12 +532,12 @@ class BatchDatasetV2(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class CacheDataset(OperandOp[Variant]):
-    """The op `CacheDataset`."""
+    """Caches a dataset's elements on the first pass, in a file or, if `filename` is empty, in memory."""
 
     __slots__ = ()
     OP_NAME = "CacheDataset"
@@ -538,7 +560,8 @@ class CacheDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDataset:
-        """Builds the op `CacheDataset`.
+        """Caches a dataset's elements on the first pass, in a file or, if `filename` is
+        empty, in memory.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -568,7 +591,7 @@ class CacheDataset(OperandOp[Variant]):
 
 
 class CacheDatasetV2(OperandOp[Variant]):
-    """The op `CacheDatasetV2`."""
+    """Caches a dataset's elements in a file, or in a memory cache that is passed as a resource."""
 
     __slots__ = ()
     OP_NAME = "CacheDatasetV2"
@@ -593,7 +616,8 @@ class CacheDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> CacheDatasetV2:
-        """Builds the stateful op `CacheDatasetV2`.
+        """Caches a dataset's elements in a file, or in a memory cache that is passed as
+        a resource.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -624,7 +648,7 @@ class CacheDatasetV2(OperandOp[Variant]):
 
 
 class ConcatenateDataset(OperandOp[Variant]):
-    """The op `ConcatenateDataset`."""
+    """Yields all the elements of one dataset, then all those of another."""
 
     __slots__ = ()
     OP_NAME = "ConcatenateDataset"
@@ -647,7 +671,7 @@ class ConcatenateDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ConcatenateDataset:
-        """Builds the op `ConcatenateDataset`.
+        """Yields all the elements of one dataset, then all those of another.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -677,7 +701,7 @@ class ConcatenateDataset(OperandOp[Variant]):
 
 
 class DatasetCardinality(OperandOp[Int64]):
-    """The op `DatasetCardinality`."""
+    """Counts a dataset's elements without reading them, giving -1 for infinite and -2 for unknown."""
 
     __slots__ = ()
     OP_NAME = "DatasetCardinality"
@@ -694,7 +718,8 @@ class DatasetCardinality(OperandOp[Int64]):
         cardinality_options: str | bytes = "",
         name: str | None = None,
     ) -> DatasetCardinality:
-        """Builds the op `DatasetCardinality`.
+        """Counts a dataset's elements without reading them, giving -1 for infinite and
+        -2 for unknown.
 
         Outputs:
             cardinality: A tensor of int64.
@@ -716,7 +741,7 @@ class DatasetCardinality(OperandOp[Int64]):
 
 
 class DatasetFingerprint(OperandOp[UInt64]):
-    """The op `DatasetFingerprint`."""
+    """Hashes the graph that defines a dataset to a uint64."""
 
     __slots__ = ()
     OP_NAME = "DatasetFingerprint"
@@ -728,7 +753,7 @@ class DatasetFingerprint(OperandOp[UInt64]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> DatasetFingerprint:
-        """Builds the op `DatasetFingerprint`.
+        """Hashes the graph that defines a dataset to a uint64.
 
         Outputs:
             fingerprint: A tensor of uint64.
@@ -749,7 +774,7 @@ class DatasetFingerprint(OperandOp[UInt64]):
 
 
 class DatasetToGraph(OperandOp[String]):
-    """The op `DatasetToGraph`."""
+    """Serializes a dataset's pipeline as a GraphDef, with a flag to allow stateful ops; use `DatasetToGraphV2`."""
 
     __slots__ = ()
     OP_NAME = "DatasetToGraph"
@@ -770,7 +795,8 @@ class DatasetToGraph(OperandOp[String]):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraph:
-        """Builds the op `DatasetToGraph`.
+        """Serializes a dataset's pipeline as a GraphDef, with a flag to allow stateful
+        ops; use `DatasetToGraphV2`.
 
         Outputs:
             graph: A tensor of string.
@@ -796,7 +822,7 @@ class DatasetToGraph(OperandOp[String]):
 
 
 class DatasetToGraphV2(OperandOp[String]):
-    """The op `DatasetToGraphV2`."""
+    """Serializes a dataset's pipeline as a GraphDef, with a policy for outside state."""
 
     __slots__ = ()
     OP_NAME = "DatasetToGraphV2"
@@ -815,7 +841,8 @@ class DatasetToGraphV2(OperandOp[String]):
         strip_device_assignment: bool = False,
         name: str | None = None,
     ) -> DatasetToGraphV2:
-        """Builds the op `DatasetToGraphV2`.
+        """Serializes a dataset's pipeline as a GraphDef, with a policy for outside
+        state.
 
         Outputs:
             graph: A tensor of string.
@@ -839,7 +866,7 @@ class DatasetToGraphV2(OperandOp[String]):
 
 
 class DatasetToSingleElement(ListOp[Any]):
-    """The op `DatasetToSingleElement`."""
+    """Gives the only element of a dataset, and fails if it has more or none."""
 
     OP_NAME = "DatasetToSingleElement"
     __match_args__ = ("dataset",)
@@ -859,7 +886,7 @@ class DatasetToSingleElement(ListOp[Any]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DatasetToSingleElement:
-        """Builds the stateful op `DatasetToSingleElement`.
+        """Gives the only element of a dataset, and fails if it has more or none.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -888,7 +915,7 @@ class DatasetToSingleElement(ListOp[Any]):
 
 
 class DeleteIterator(NoOutputOp):
-    """The op `DeleteIterator`."""
+    """Frees an iterator that `AnonymousIteratorV2` created."""
 
     __slots__ = ()
     OP_NAME = "DeleteIterator"
@@ -905,7 +932,7 @@ class DeleteIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteIterator:
-        """Builds the stateful op `DeleteIterator`.
+        """Frees an iterator that `AnonymousIteratorV2` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteIterator
         """
@@ -919,7 +946,7 @@ class DeleteIterator(NoOutputOp):
 
 
 class DeleteMemoryCache(NoOutputOp):
-    """The op `DeleteMemoryCache`."""
+    """Frees a cache that `AnonymousMemoryCache` created."""
 
     __slots__ = ()
     OP_NAME = "DeleteMemoryCache"
@@ -936,7 +963,7 @@ class DeleteMemoryCache(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteMemoryCache:
-        """Builds the stateful op `DeleteMemoryCache`.
+        """Frees a cache that `AnonymousMemoryCache` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteMemoryCache
         """
@@ -950,7 +977,7 @@ class DeleteMemoryCache(NoOutputOp):
 
 
 class DeleteMultiDeviceIterator(NoOutputOp):
-    """The op `DeleteMultiDeviceIterator`."""
+    """Frees an iterator that `AnonymousMultiDeviceIterator` created."""
 
     __slots__ = ()
     OP_NAME = "DeleteMultiDeviceIterator"
@@ -969,7 +996,7 @@ class DeleteMultiDeviceIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteMultiDeviceIterator:
-        """Builds the stateful op `DeleteMultiDeviceIterator`.
+        """Frees an iterator that `AnonymousMultiDeviceIterator` created.
 
         Args:
             iterators: A list of `N` tensors of resource.
@@ -989,7 +1016,7 @@ class DeleteMultiDeviceIterator(NoOutputOp):
 
 
 class DeleteRandomSeedGenerator(NoOutputOp):
-    """The op `DeleteRandomSeedGenerator`."""
+    """Frees a source of seeds that `AnonymousRandomSeedGenerator` created."""
 
     __slots__ = ()
     OP_NAME = "DeleteRandomSeedGenerator"
@@ -1006,7 +1033,7 @@ class DeleteRandomSeedGenerator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteRandomSeedGenerator:
-        """Builds the stateful op `DeleteRandomSeedGenerator`.
+        """Frees a source of seeds that `AnonymousRandomSeedGenerator` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteRandomSeedGenerator
         """
@@ -1022,7 +1049,7 @@ class DeleteRandomSeedGenerator(NoOutputOp):
 
 
 class DeleteSeedGenerator(NoOutputOp):
-    """The op `DeleteSeedGenerator`."""
+    """Frees a source of seeds that `AnonymousSeedGenerator` created."""
 
     __slots__ = ()
     OP_NAME = "DeleteSeedGenerator"
@@ -1039,7 +1066,7 @@ class DeleteSeedGenerator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteSeedGenerator:
-        """Builds the stateful op `DeleteSeedGenerator`.
+        """Frees a source of seeds that `AnonymousSeedGenerator` created.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeleteSeedGenerator
         """
@@ -1053,7 +1080,7 @@ class DeleteSeedGenerator(NoOutputOp):
 
 
 class DeserializeIterator(NoOutputOp):
-    """The op `DeserializeIterator`."""
+    """Puts an iterator back in the state that `SerializeIterator` saved."""
 
     __slots__ = ()
     OP_NAME = "DeserializeIterator"
@@ -1070,7 +1097,7 @@ class DeserializeIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeserializeIterator:
-        """Builds the stateful op `DeserializeIterator`.
+        """Puts an iterator back in the state that `SerializeIterator` saved.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeserializeIterator
         """
@@ -1084,7 +1111,7 @@ class DeserializeIterator(NoOutputOp):
 
 
 class DummyMemoryCache(OperandOp[Resource]):
-    """The op `DummyMemoryCache`."""
+    """Gives a stand-in handle, so that `CacheDatasetV2` makes a memory cache of its own."""
 
     __slots__ = ()
     OP_NAME = "DummyMemoryCache"
@@ -1092,7 +1119,8 @@ class DummyMemoryCache(OperandOp[Resource]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummyMemoryCache:
-        """Builds the stateful op `DummyMemoryCache`.
+        """Gives a stand-in handle, so that `CacheDatasetV2` makes a memory cache of its
+        own.
 
         Outputs:
             handle: A tensor of resource.
@@ -1112,7 +1140,7 @@ class DummyMemoryCache(OperandOp[Resource]):
 
 
 class DummySeedGenerator(OperandOp[Resource]):
-    """The op `DummySeedGenerator`."""
+    """Gives a stand-in handle, so that a shuffling or random dataset makes its own source of seeds."""
 
     __slots__ = ()
     OP_NAME = "DummySeedGenerator"
@@ -1120,7 +1148,8 @@ class DummySeedGenerator(OperandOp[Resource]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummySeedGenerator:
-        """Builds the stateful op `DummySeedGenerator`.
+        """Gives a stand-in handle, so that a shuffling or random dataset makes its own
+        source of seeds.
 
         Outputs:
             handle: A tensor of resource.
@@ -1140,7 +1169,7 @@ class DummySeedGenerator(OperandOp[Resource]):
 
 
 class FilterByLastComponentDataset(OperandOp[Variant]):
-    """The op `FilterByLastComponentDataset`."""
+    """Keeps a dataset's elements whose last tensor is true, but has no kernel; use `FilterDataset`."""
 
     __slots__ = ()
     OP_NAME = "FilterByLastComponentDataset"
@@ -1159,7 +1188,8 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> FilterByLastComponentDataset:
-        """Builds the op `FilterByLastComponentDataset`.
+        """Keeps a dataset's elements whose last tensor is true, but has no kernel; use
+        `FilterDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1189,7 +1219,7 @@ class FilterByLastComponentDataset(OperandOp[Variant]):
 
 
 class FilterDataset(OperandOp[Variant]):
-    """The op `FilterDataset`."""
+    """Keeps the elements of a dataset for which `predicate` gives true."""
 
     __slots__ = ()
     OP_NAME = "FilterDataset"
@@ -1214,16 +1244,27 @@ class FilterDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FilterDataset:
-        """Builds the op `FilterDataset`.
+        """Keeps the elements of a dataset for which `predicate` gives true.
 
         Args:
-            other_arguments: A list of tensors of dtypes `Targuments`.
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            other_arguments: Extra tensors for the function, after the element; mostly
+                `[]`. A list of tensors of dtypes `Targuments`.
+            predicate: A function from the tensors of an element to a scalar bool.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> numbers = ops.range_dataset(0, 9, 1)
+            >>> large = ops.filter_dataset(numbers, [], lambda ops, x: x > 6)
+            >>> ops.iterator_get_next(iterator_of(ops, large))[0].numpy().item()
+            7
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FilterDataset
         """
@@ -1241,12 +1282,12 @@ class FilterDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class FinalizeDataset(OperandOp[Variant]):
-    """The op `FinalizeDataset`."""
+    """Applies the options attached to a dataset, such as its optimizations, autotuning and threading."""
 
     __slots__ = ()
     OP_NAME = "FinalizeDataset"
@@ -1267,7 +1308,8 @@ class FinalizeDataset(OperandOp[Variant]):
         has_captured_ref: bool = False,
         name: str | None = None,
     ) -> FinalizeDataset:
-        """Builds the op `FinalizeDataset`.
+        """Applies the options attached to a dataset, such as its optimizations,
+        autotuning and threading.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1297,7 +1339,7 @@ class FinalizeDataset(OperandOp[Variant]):
 
 
 class FixedLengthRecordDataset(OperandOp[Variant]):
-    """The op `FixedLengthRecordDataset`."""
+    """Yields records of a fixed byte length from uncompressed files; use `FixedLengthRecordDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordDataset"
@@ -1328,7 +1370,8 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDataset:
-        """Builds the stateful op `FixedLengthRecordDataset`.
+        """Yields records of a fixed byte length from uncompressed files; use
+        `FixedLengthRecordDatasetV2`.
 
         Outputs:
             handle: A tensor of variant.
@@ -1356,7 +1399,7 @@ class FixedLengthRecordDataset(OperandOp[Variant]):
 
 
 class FixedLengthRecordDatasetV2(OperandOp[Variant]):
-    """The op `FixedLengthRecordDatasetV2`."""
+    """Yields records of a fixed byte length from binary files, which may be compressed."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordDatasetV2"
@@ -1390,7 +1433,8 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordDatasetV2:
-        """Builds the stateful op `FixedLengthRecordDatasetV2`.
+        """Yields records of a fixed byte length from binary files, which may be
+        compressed.
 
         Outputs:
             handle: A tensor of variant.
@@ -1419,7 +1463,7 @@ class FixedLengthRecordDatasetV2(OperandOp[Variant]):
 
 
 class FlatMapDataset(OperandOp[Variant]):
-    """The op `FlatMapDataset`."""
+    """Maps each element of a dataset to a dataset with `f`, and chains the results."""
 
     __slots__ = ()
     OP_NAME = "FlatMapDataset"
@@ -1444,7 +1488,7 @@ class FlatMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> FlatMapDataset:
-        """Builds the op `FlatMapDataset`.
+        """Maps each element of a dataset to a dataset with `f`, and chains the results.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -1476,7 +1520,7 @@ class FlatMapDataset(OperandOp[Variant]):
 
 
 class GeneratorDataset(OperandOp[Variant]):
-    """The op `GeneratorDataset`."""
+    """Yields what `next_func` returns on each call, between calls to `init_func` and `finalize_func`."""
 
     __slots__ = ()
     OP_NAME = "GeneratorDataset"
@@ -1511,7 +1555,8 @@ class GeneratorDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GeneratorDataset:
-        """Builds the stateful op `GeneratorDataset`.
+        """Yields what `next_func` returns on each call, between calls to `init_func`
+        and `finalize_func`.
 
         Args:
             init_func_other_args: A list of tensors of dtypes `Tinit_func_args`.
@@ -1548,7 +1593,7 @@ class GeneratorDataset(OperandOp[Variant]):
 
 
 class GetOptions(OperandOp[String]):
-    """The op `GetOptions`."""
+    """Reads a dataset's options as a serialized message."""
 
     __slots__ = ()
     OP_NAME = "GetOptions"
@@ -1560,7 +1605,7 @@ class GetOptions(OperandOp[String]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> GetOptions:
-        """Builds the op `GetOptions`.
+        """Reads a dataset's options as a serialized message.
 
         Outputs:
             serialized_options: A tensor of string.
@@ -1581,7 +1626,7 @@ class GetOptions(OperandOp[String]):
 
 
 class InterleaveDataset(OperandOp[Variant]):
-    """The op `InterleaveDataset`."""
+    """Maps elements to datasets with `f`, and takes blocks from `cycle_length` of them in turn."""
 
     __slots__ = ()
     OP_NAME = "InterleaveDataset"
@@ -1615,7 +1660,8 @@ class InterleaveDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> InterleaveDataset:
-        """Builds the op `InterleaveDataset`.
+        """Maps elements to datasets with `f`, and takes blocks from `cycle_length` of
+        them in turn.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -1649,7 +1695,7 @@ class InterleaveDataset(OperandOp[Variant]):
 
 
 class Iterator(OperandOp[Resource]):
-    """The op `Iterator`."""
+    """Creates a named dataset iterator, in the form that older graphs have; use `IteratorV2`."""
 
     __slots__ = ()
     OP_NAME = "Iterator"
@@ -1670,7 +1716,8 @@ class Iterator(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> Iterator:
-        """Builds the stateful op `Iterator`.
+        """Creates a named dataset iterator, in the form that older graphs have; use
+        `IteratorV2`.
 
         Args:
             output_types: Its length is at least 1.
@@ -1698,7 +1745,7 @@ class Iterator(OperandOp[Resource]):
 
 
 class IteratorFromStringHandle(OperandOp[Resource]):
-    """The op `IteratorFromStringHandle`."""
+    """Finds the iterator that a string names, in the form that older graphs have; use `IteratorFromStringHandleV2`."""
 
     __slots__ = ()
     OP_NAME = "IteratorFromStringHandle"
@@ -1717,7 +1764,8 @@ class IteratorFromStringHandle(OperandOp[Resource]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandle:
-        """Builds the stateful op `IteratorFromStringHandle`.
+        """Finds the iterator that a string names, in the form that older graphs have;
+        use `IteratorFromStringHandleV2`.
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -1742,7 +1790,7 @@ class IteratorFromStringHandle(OperandOp[Resource]):
 
 
 class IteratorFromStringHandleV2(OperandOp[Resource]):
-    """The op `IteratorFromStringHandleV2`."""
+    """Finds the iterator that a string from `IteratorToStringHandle` names."""
 
     __slots__ = ()
     OP_NAME = "IteratorFromStringHandleV2"
@@ -1761,7 +1809,7 @@ class IteratorFromStringHandleV2(OperandOp[Resource]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> IteratorFromStringHandleV2:
-        """Builds the stateful op `IteratorFromStringHandleV2`.
+        """Finds the iterator that a string from `IteratorToStringHandle` names.
 
         Outputs:
             resource_handle: A tensor of resource.
@@ -1786,7 +1834,7 @@ class IteratorFromStringHandleV2(OperandOp[Resource]):
 
 
 class IteratorGetNext(ListOp[Any]):
-    """The op `IteratorGetNext`."""
+    """Takes an iterator's next element, and fails with an out-of-range error at the end."""
 
     OP_NAME = "IteratorGetNext"
     __match_args__ = ("iterator",)
@@ -1804,15 +1852,25 @@ class IteratorGetNext(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> IteratorGetNext:
-        """Builds the stateful op `IteratorGetNext`.
+        """Takes an iterator's next element, and fails with an out-of-range error at the
+        end.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            iterator: The handle of an iterator that has been started, as by
+                `iterator_of`.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
 
         Outputs:
-            components: A list of tensors of dtypes `output_types`, at least 1.
+            components: The tensors of the element. A list of tensors of dtypes
+                `output_types`, at least 1.
+
+        Example:
+            >>> it = iterator_of(ops, ops.tensor_slice_dataset([[4, 5]]))
+            >>> [ops.iterator_get_next(it)[0].numpy().item() for _ in range(2)]
+            [4, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IteratorGetNext
         """
@@ -1827,12 +1885,12 @@ class IteratorGetNext(ListOp[Any]):
 
     @property
     def components(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `output_types`, at least 1."""
+        """The tensors of the element."""
         return self.op.outputs
 
 
 class IteratorGetNextAsOptional(OperandOp[Variant]):
-    """The op `IteratorGetNextAsOptional`."""
+    """Takes an iterator's next element as an optional, which is empty at the end."""
 
     __slots__ = ()
     OP_NAME = "IteratorGetNextAsOptional"
@@ -1851,7 +1909,7 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> IteratorGetNextAsOptional:
-        """Builds the stateful op `IteratorGetNextAsOptional`.
+        """Takes an iterator's next element as an optional, which is empty at the end.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1881,7 +1939,7 @@ class IteratorGetNextAsOptional(OperandOp[Variant]):
 
 
 class IteratorGetNextSync(ListOp[Any]):
-    """The op `IteratorGetNextSync`."""
+    """Takes an iterator's next element, blocking the calling thread until it is ready."""
 
     OP_NAME = "IteratorGetNextSync"
     __match_args__ = ("iterator",)
@@ -1899,7 +1957,8 @@ class IteratorGetNextSync(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> IteratorGetNextSync:
-        """Builds the stateful op `IteratorGetNextSync`.
+        """Takes an iterator's next element, blocking the calling thread until it is
+        ready.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1927,7 +1986,7 @@ class IteratorGetNextSync(ListOp[Any]):
 
 
 class IteratorToStringHandle(OperandOp[String]):
-    """The op `IteratorToStringHandle`."""
+    """Gives a string that names an iterator, so that the choice of iterator can be fed."""
 
     __slots__ = ()
     OP_NAME = "IteratorToStringHandle"
@@ -1939,7 +1998,8 @@ class IteratorToStringHandle(OperandOp[String]):
     def create(
         scope: Scope, resource_handle: Operand[Resource], *, name: str | None = None
     ) -> IteratorToStringHandle:
-        """Builds the stateful op `IteratorToStringHandle`.
+        """Gives a string that names an iterator, so that the choice of iterator can be
+        fed.
 
         Outputs:
             string_handle: A tensor of string.
@@ -1960,7 +2020,7 @@ class IteratorToStringHandle(OperandOp[String]):
 
 
 class IteratorV2(OperandOp[Resource]):
-    """The op `IteratorV2`."""
+    """Creates a named dataset iterator, which `MakeIterator` must start."""
 
     __slots__ = ()
     OP_NAME = "IteratorV2"
@@ -1981,7 +2041,7 @@ class IteratorV2(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> IteratorV2:
-        """Builds the stateful op `IteratorV2`.
+        """Creates a named dataset iterator, which `MakeIterator` must start.
 
         Args:
             output_types: Its length is at least 1.
@@ -2009,7 +2069,7 @@ class IteratorV2(OperandOp[Resource]):
 
 
 class MakeIterator(NoOutputOp):
-    """The op `MakeIterator`."""
+    """Starts or restarts an iterator at the beginning of a dataset."""
 
     __slots__ = ()
     OP_NAME = "MakeIterator"
@@ -2026,7 +2086,7 @@ class MakeIterator(NoOutputOp):
         *,
         name: str | None = None,
     ) -> MakeIterator:
-        """Builds the stateful op `MakeIterator`.
+        """Starts or restarts an iterator at the beginning of a dataset.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MakeIterator
         """
@@ -2040,7 +2100,7 @@ class MakeIterator(NoOutputOp):
 
 
 class MapDataset(OperandOp[Variant]):
-    """The op `MapDataset`."""
+    """Transforms each element of a dataset with the function `f`, one at a time."""
 
     __slots__ = ()
     OP_NAME = "MapDataset"
@@ -2071,16 +2131,32 @@ class MapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapDataset:
-        """Builds the op `MapDataset`.
+        """Transforms each element of a dataset with the function `f`, one at a time.
 
         Args:
-            other_arguments: A list of tensors of dtypes `Targuments`.
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            other_arguments: Extra tensors for the function, after the element; mostly
+                `[]`. A list of tensors of dtypes `Targuments`.
+            f: A function from the tensors of an element to those of the new one.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            use_inter_op_parallelism: Whether the ops in `f` may run on several threads.
+            preserve_cardinality: Whether an out-of-range error in `f` is a failure,
+                rather than the dataset's end.
+            force_synchronous: Whether to stop optimizations from making this step
+                parallel.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> numbers = ops.range_dataset(3, 9, 1)
+            >>> squares = ops.map_dataset(numbers, [], lambda ops, x: x * x)
+            >>> ops.iterator_get_next(iterator_of(ops, squares))[0].numpy().item()
+            9
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MapDataset
         """
@@ -2104,12 +2180,12 @@ class MapDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class MapDefun(ListOp[Any]):
-    """The op `MapDefun`."""
+    """Calls `f` on each slice along axis 0 of its arguments, and stacks the results."""
 
     OP_NAME = "MapDefun"
     __match_args__ = ("arguments", "captured_inputs")
@@ -2133,7 +2209,8 @@ class MapDefun(ListOp[Any]):
         max_intra_op_parallelism: int = 1,
         name: str | None = None,
     ) -> MapDefun:
-        """Builds the op `MapDefun`.
+        """Calls `f` on each slice along axis 0 of its arguments, and stacks the
+        results.
 
         Args:
             arguments: A list of tensors of dtypes `Targuments`, at least 1.
@@ -2166,7 +2243,7 @@ class MapDefun(ListOp[Any]):
 
 
 class ModelDataset(OperandOp[Variant]):
-    """The op `ModelDataset`."""
+    """Passes a dataset on while autotuning its parallelism and buffer sizes."""
 
     __slots__ = ()
     OP_NAME = "ModelDataset"
@@ -2191,7 +2268,7 @@ class ModelDataset(OperandOp[Variant]):
         ram_budget: int = 0,
         name: str | None = None,
     ) -> ModelDataset:
-        """Builds the op `ModelDataset`.
+        """Passes a dataset on while autotuning its parallelism and buffer sizes.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2222,7 +2299,7 @@ class ModelDataset(OperandOp[Variant]):
 
 
 class MultiDeviceIterator(OperandOp[Resource]):
-    """The op `MultiDeviceIterator`."""
+    """Creates a named iterator that deals a dataset's elements out to several devices."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIterator"
@@ -2245,7 +2322,8 @@ class MultiDeviceIterator(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIterator:
-        """Builds the stateful op `MultiDeviceIterator`.
+        """Creates a named iterator that deals a dataset's elements out to several
+        devices.
 
         Args:
             devices: Its length is at least 1.
@@ -2275,7 +2353,7 @@ class MultiDeviceIterator(OperandOp[Resource]):
 
 
 class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
-    """The op `MultiDeviceIteratorFromStringHandle`."""
+    """Finds the multi-device iterator that a string names."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorFromStringHandle"
@@ -2294,7 +2372,7 @@ class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> MultiDeviceIteratorFromStringHandle:
-        """Builds the stateful op `MultiDeviceIteratorFromStringHandle`.
+        """Finds the multi-device iterator that a string names.
 
         Outputs:
             multi_device_iterator: A tensor of resource.
@@ -2319,7 +2397,7 @@ class MultiDeviceIteratorFromStringHandle(OperandOp[Resource]):
 
 
 class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
-    """The op `MultiDeviceIteratorGetNextFromShard`."""
+    """Takes the next element that a multi-device iterator has for one device."""
 
     OP_NAME = "MultiDeviceIteratorGetNextFromShard"
     __match_args__ = ("multi_device_iterator", "shard_num", "incarnation_id")
@@ -2341,7 +2419,7 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorGetNextFromShard:
-        """Builds the stateful op `MultiDeviceIteratorGetNextFromShard`.
+        """Takes the next element that a multi-device iterator has for one device.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2373,7 +2451,7 @@ class MultiDeviceIteratorGetNextFromShard(ListOp[Any]):
 
 
 class MultiDeviceIteratorInit(OperandOp[Int64]):
-    """The op `MultiDeviceIteratorInit`."""
+    """Starts a multi-device iterator on a dataset, and gives the id of this start."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorInit"
@@ -2392,7 +2470,7 @@ class MultiDeviceIteratorInit(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorInit:
-        """Builds the stateful op `MultiDeviceIteratorInit`.
+        """Starts a multi-device iterator on a dataset, and gives the id of this start.
 
         Outputs:
             incarnation_id: A tensor of int64.
@@ -2415,7 +2493,7 @@ class MultiDeviceIteratorInit(OperandOp[Int64]):
 
 
 class MultiDeviceIteratorToStringHandle(OperandOp[String]):
-    """The op `MultiDeviceIteratorToStringHandle`."""
+    """Gives a string that names a multi-device iterator."""
 
     __slots__ = ()
     OP_NAME = "MultiDeviceIteratorToStringHandle"
@@ -2430,7 +2508,7 @@ class MultiDeviceIteratorToStringHandle(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> MultiDeviceIteratorToStringHandle:
-        """Builds the stateful op `MultiDeviceIteratorToStringHandle`.
+        """Gives a string that names a multi-device iterator.
 
         Outputs:
             string_handle: A tensor of string.
@@ -2453,7 +2531,7 @@ class MultiDeviceIteratorToStringHandle(OperandOp[String]):
 
 
 class OneShotIterator(OperandOp[Resource]):
-    """The op `OneShotIterator`."""
+    """Creates an iterator that starts itself on the dataset from `dataset_factory` and cannot restart."""
 
     __slots__ = ()
     OP_NAME = "OneShotIterator"
@@ -2476,7 +2554,8 @@ class OneShotIterator(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> OneShotIterator:
-        """Builds the stateful op `OneShotIterator`.
+        """Creates an iterator that starts itself on the dataset from `dataset_factory`
+        and cannot restart.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2506,7 +2585,7 @@ class OneShotIterator(OperandOp[Resource]):
 
 
 class OptimizeDataset(OperandOp[Variant]):
-    """The op `OptimizeDataset`."""
+    """Rewrites a dataset's pipeline with one list of named optimizations; use `OptimizeDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "OptimizeDataset"
@@ -2529,7 +2608,8 @@ class OptimizeDataset(OperandOp[Variant]):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDataset:
-        """Builds the op `OptimizeDataset`.
+        """Rewrites a dataset's pipeline with one list of named optimizations; use
+        `OptimizeDatasetV2`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2559,7 +2639,7 @@ class OptimizeDataset(OperandOp[Variant]):
 
 
 class OptimizeDatasetV2(OperandOp[Variant]):
-    """The op `OptimizeDatasetV2`."""
+    """Rewrites a dataset's pipeline, given lists of enabled, disabled and default optimizations."""
 
     __slots__ = ()
     OP_NAME = "OptimizeDatasetV2"
@@ -2591,7 +2671,8 @@ class OptimizeDatasetV2(OperandOp[Variant]):
         optimization_configs: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> OptimizeDatasetV2:
-        """Builds the op `OptimizeDatasetV2`.
+        """Rewrites a dataset's pipeline, given lists of enabled, disabled and default
+        optimizations.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2623,7 +2704,7 @@ class OptimizeDatasetV2(OperandOp[Variant]):
 
 
 class OptionalFromValue(OperandOp[Variant]):
-    """The op `OptionalFromValue`."""
+    """Wraps a tuple of tensors as an optional that has a value."""
 
     __slots__ = ()
     OP_NAME = "OptionalFromValue"
@@ -2638,7 +2719,7 @@ class OptionalFromValue(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> OptionalFromValue:
-        """Builds the op `OptionalFromValue`.
+        """Wraps a tuple of tensors as an optional that has a value.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
@@ -2662,7 +2743,7 @@ class OptionalFromValue(OperandOp[Variant]):
 
 
 class OptionalGetValue(ListOp[Any]):
-    """The op `OptionalGetValue`."""
+    """Unwraps the tensors in an optional, and fails if it is empty."""
 
     OP_NAME = "OptionalGetValue"
     __match_args__ = ("optional",)
@@ -2680,7 +2761,7 @@ class OptionalGetValue(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> OptionalGetValue:
-        """Builds the op `OptionalGetValue`.
+        """Unwraps the tensors in an optional, and fails if it is empty.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2708,7 +2789,7 @@ class OptionalGetValue(ListOp[Any]):
 
 
 class OptionalHasValue(OperandOp[Bool]):
-    """The op `OptionalHasValue`."""
+    """Tells whether an optional holds tensors or is empty."""
 
     __slots__ = ()
     OP_NAME = "OptionalHasValue"
@@ -2720,7 +2801,7 @@ class OptionalHasValue(OperandOp[Bool]):
     def create(
         scope: Scope, optional: Operand[Variant], *, name: str | None = None
     ) -> OptionalHasValue:
-        """Builds the op `OptionalHasValue`.
+        """Tells whether an optional holds tensors or is empty.
 
         Outputs:
             has_value: A tensor of bool.
@@ -2741,7 +2822,7 @@ class OptionalHasValue(OperandOp[Bool]):
 
 
 class OptionalNone(OperandOp[Variant]):
-    """The op `OptionalNone`."""
+    """Gives an empty optional, which holds no tensors."""
 
     __slots__ = ()
     OP_NAME = "OptionalNone"
@@ -2749,7 +2830,7 @@ class OptionalNone(OperandOp[Variant]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> OptionalNone:
-        """Builds the op `OptionalNone`.
+        """Gives an empty optional, which holds no tensors.
 
         Outputs:
             optional: A tensor of variant.
@@ -2769,7 +2850,7 @@ class OptionalNone(OperandOp[Variant]):
 
 
 class OptionsDataset(OperandOp[Variant]):
-    """The op `OptionsDataset`."""
+    """Attaches serialized options to a dataset, leaving its elements as they are."""
 
     __slots__ = ()
     OP_NAME = "OptionsDataset"
@@ -2792,7 +2873,7 @@ class OptionsDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> OptionsDataset:
-        """Builds the op `OptionsDataset`.
+        """Attaches serialized options to a dataset, leaving its elements as they are.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2822,7 +2903,7 @@ class OptionsDataset(OperandOp[Variant]):
 
 
 class PaddedBatchDataset(OperandOp[Variant]):
-    """The op `PaddedBatchDataset`."""
+    """Pads a dataset's elements to one shape and batches them, keeping a short last batch; use `PaddedBatchDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "PaddedBatchDataset"
@@ -2847,7 +2928,8 @@ class PaddedBatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDataset:
-        """Builds the op `PaddedBatchDataset`.
+        """Pads a dataset's elements to one shape and batches them, keeping a short last
+        batch; use `PaddedBatchDatasetV2`.
 
         Args:
             padded_shapes: A list of `N` tensors of int64, at least 1.
@@ -2879,7 +2961,7 @@ class PaddedBatchDataset(OperandOp[Variant]):
 
 
 class PaddedBatchDatasetV2(OperandOp[Variant]):
-    """The op `PaddedBatchDatasetV2`."""
+    """Pads a dataset's elements to one shape and batches them, and can drop a short last batch."""
 
     __slots__ = ()
     OP_NAME = "PaddedBatchDatasetV2"
@@ -2914,7 +2996,8 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PaddedBatchDatasetV2:
-        """Builds the op `PaddedBatchDatasetV2`.
+        """Pads a dataset's elements to one shape and batches them, and can drop a short
+        last batch.
 
         Args:
             padded_shapes: A list of `N` tensors of int64, at least 1.
@@ -2949,7 +3032,7 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
 
 
 class ParallelBatchDataset(OperandOp[Variant]):
-    """The op `ParallelBatchDataset`."""
+    """Stacks a dataset's elements into batches, building several batches at once."""
 
     __slots__ = ()
     OP_NAME = "ParallelBatchDataset"
@@ -2985,7 +3068,7 @@ class ParallelBatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelBatchDataset:
-        """Builds the op `ParallelBatchDataset`.
+        """Stacks a dataset's elements into batches, building several batches at once.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3020,7 +3103,7 @@ class ParallelBatchDataset(OperandOp[Variant]):
 
 
 class ParallelFilterDataset(OperandOp[Variant]):
-    """The op `ParallelFilterDataset`."""
+    """Keeps the elements of a dataset that pass `predicate`, testing several at once."""
 
     __slots__ = ()
     OP_NAME = "ParallelFilterDataset"
@@ -3049,7 +3132,8 @@ class ParallelFilterDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelFilterDataset:
-        """Builds the op `ParallelFilterDataset`.
+        """Keeps the elements of a dataset that pass `predicate`, testing several at
+        once.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3083,7 +3167,7 @@ class ParallelFilterDataset(OperandOp[Variant]):
 
 
 class ParallelInterleaveDatasetV2(OperandOp[Variant]):
-    """The op `ParallelInterleaveDatasetV2`."""
+    """Interleaves the datasets that `f` makes, in parallel, with a `sloppy` flag; use `ParallelInterleaveDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV2"
@@ -3122,7 +3206,8 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV2:
-        """Builds the op `ParallelInterleaveDatasetV2`.
+        """Interleaves the datasets that `f` makes, in parallel, with a `sloppy` flag;
+        use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3161,7 +3246,7 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
 
 
 class ParallelInterleaveDatasetV3(OperandOp[Variant]):
-    """The op `ParallelInterleaveDatasetV3`."""
+    """Interleaves the datasets that `f` makes, in parallel, with no say over buffers; use `ParallelInterleaveDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV3"
@@ -3200,7 +3285,8 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV3:
-        """Builds the op `ParallelInterleaveDatasetV3`.
+        """Interleaves the datasets that `f` makes, in parallel, with no say over
+        buffers; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3238,7 +3324,7 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
 
 
 class ParallelInterleaveDatasetV4(OperandOp[Variant]):
-    """The op `ParallelInterleaveDatasetV4`."""
+    """Maps elements to datasets with `f` and interleaves them, reading several at once into buffers."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDatasetV4"
@@ -3283,7 +3369,8 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDatasetV4:
-        """Builds the op `ParallelInterleaveDatasetV4`.
+        """Maps elements to datasets with `f` and interleaves them, reading several at
+        once into buffers.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3323,7 +3410,7 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
 
 
 class ParallelMapDataset(OperandOp[Variant]):
-    """The op `ParallelMapDataset`."""
+    """Transforms several elements of a dataset at once with `f`, with a `sloppy` flag; use `ParallelMapDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ParallelMapDataset"
@@ -3356,7 +3443,8 @@ class ParallelMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDataset:
-        """Builds the op `ParallelMapDataset`.
+        """Transforms several elements of a dataset at once with `f`, with a `sloppy`
+        flag; use `ParallelMapDatasetV2`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3395,7 +3483,7 @@ class ParallelMapDataset(OperandOp[Variant]):
 
 
 class ParallelMapDatasetV2(OperandOp[Variant]):
-    """The op `ParallelMapDatasetV2`."""
+    """Transforms a dataset's elements with `f`, running up to `num_parallel_calls` at once."""
 
     __slots__ = ()
     OP_NAME = "ParallelMapDatasetV2"
@@ -3430,7 +3518,8 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelMapDatasetV2:
-        """Builds the op `ParallelMapDatasetV2`.
+        """Transforms a dataset's elements with `f`, running up to `num_parallel_calls`
+        at once.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3470,7 +3559,7 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
 
 
 class PrefetchDataset(OperandOp[Variant]):
-    """The op `PrefetchDataset`."""
+    """Reads a dataset ahead in the background, keeping up to `buffer_size` elements ready."""
 
     __slots__ = ()
     OP_NAME = "PrefetchDataset"
@@ -3499,7 +3588,8 @@ class PrefetchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> PrefetchDataset:
-        """Builds the op `PrefetchDataset`.
+        """Reads a dataset ahead in the background, keeping up to `buffer_size` elements
+        ready.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3533,7 +3623,7 @@ class PrefetchDataset(OperandOp[Variant]):
 
 
 class RangeDataset(OperandOp[Variant]):
-    """The op `RangeDataset`."""
+    """Yields the integers from `start` up to but not including `stop`, `step` apart, as a dataset."""
 
     __slots__ = ()
     OP_NAME = "RangeDataset"
@@ -3560,15 +3650,28 @@ class RangeDataset(OperandOp[Variant]):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> RangeDataset:
-        """Builds the stateful op `RangeDataset`.
+        """Yields the integers from `start` up to but not including `stop`, `step`
+        apart, as a dataset.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            start: The first value, as a scalar.
+            stop: The scalar to stop before.
+            step: The scalar between values; it may be negative.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
+            replicate_on_split: Whether each data service worker gets all elements
+                instead of a share.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> numbers = iterator_of(ops, ops.range_dataset(5, 10, 2))
+            >>> [ops.iterator_get_next(numbers)[0].numpy().item() for _ in range(3)]
+            [5, 7, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RangeDataset
         """
@@ -3588,12 +3691,12 @@ class RangeDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class ReduceDataset(ListOp[Any]):
-    """The op `ReduceDataset`."""
+    """Folds all of a dataset's elements into a state with `f`, and gives the final state."""
 
     OP_NAME = "ReduceDataset"
     __match_args__ = ("input_dataset", "initial_state", "other_arguments")
@@ -3621,7 +3724,8 @@ class ReduceDataset(ListOp[Any]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ReduceDataset:
-        """Builds the stateful op `ReduceDataset`.
+        """Folds all of a dataset's elements into a state with `f`, and gives the final
+        state.
 
         Args:
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
@@ -3657,7 +3761,7 @@ class ReduceDataset(ListOp[Any]):
 
 
 class RepeatDataset(OperandOp[Variant]):
-    """The op `RepeatDataset`."""
+    """Repeats a dataset `count` times, or forever if `count` is -1."""
 
     __slots__ = ()
     OP_NAME = "RepeatDataset"
@@ -3680,15 +3784,24 @@ class RepeatDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RepeatDataset:
-        """Builds the op `RepeatDataset`.
+        """Repeats a dataset `count` times, or forever if `count` is -1.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            count: How many passes to make, as a scalar; -1 never ends.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> twice = ops.repeat_dataset(ops.range_dataset(0, 3, 1), 2)
+            >>> ops.dataset_cardinality(twice).numpy().item()
+            6
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RepeatDataset
         """
@@ -3705,12 +3818,12 @@ class RepeatDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class RewriteDataset(OperandOp[Variant]):
-    """The op `RewriteDataset`."""
+    """Applies one named graph rewrite to a dataset's pipeline."""
 
     __slots__ = ()
     OP_NAME = "RewriteDataset"
@@ -3731,7 +3844,7 @@ class RewriteDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> RewriteDataset:
-        """Builds the op `RewriteDataset`.
+        """Applies one named graph rewrite to a dataset's pipeline.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3760,7 +3873,7 @@ class RewriteDataset(OperandOp[Variant]):
 
 
 class SerializeIterator(OperandOp[Variant]):
-    """The op `SerializeIterator`."""
+    """Saves an iterator's position and buffers as a variant tensor, for a checkpoint."""
 
     __slots__ = ()
     OP_NAME = "SerializeIterator"
@@ -3777,7 +3890,8 @@ class SerializeIterator(OperandOp[Variant]):
         external_state_policy: int = 0,
         name: str | None = None,
     ) -> SerializeIterator:
-        """Builds the stateful op `SerializeIterator`.
+        """Saves an iterator's position and buffers as a variant tensor, for a
+        checkpoint.
 
         Outputs:
             serialized: A tensor of variant.
@@ -3799,7 +3913,7 @@ class SerializeIterator(OperandOp[Variant]):
 
 
 class ShardDataset(OperandOp[Variant]):
-    """The op `ShardDataset`."""
+    """Keeps one in every `num_shards` elements of a dataset, starting at `index`."""
 
     __slots__ = ()
     OP_NAME = "ShardDataset"
@@ -3826,7 +3940,7 @@ class ShardDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShardDataset:
-        """Builds the op `ShardDataset`.
+        """Keeps one in every `num_shards` elements of a dataset, starting at `index`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3859,7 +3973,7 @@ class ShardDataset(OperandOp[Variant]):
 
 
 class ShuffleAndRepeatDataset(OperandOp[Variant]):
-    """The op `ShuffleAndRepeatDataset`."""
+    """Shuffles a dataset through a buffer and repeats it `count` times, in one step."""
 
     __slots__ = ()
     OP_NAME = "ShuffleAndRepeatDataset"
@@ -3890,7 +4004,8 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDataset:
-        """Builds the op `ShuffleAndRepeatDataset`.
+        """Shuffles a dataset through a buffer and repeats it `count` times, in one
+        step.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3925,7 +4040,7 @@ class ShuffleAndRepeatDataset(OperandOp[Variant]):
 
 
 class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
-    """The op `ShuffleAndRepeatDatasetV2`."""
+    """Shuffles a dataset and repeats it `count` times, with a resource as the source of seeds."""
 
     __slots__ = ()
     OP_NAME = "ShuffleAndRepeatDatasetV2"
@@ -3965,7 +4080,8 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleAndRepeatDatasetV2:
-        """Builds the stateful op `ShuffleAndRepeatDatasetV2`.
+        """Shuffles a dataset and repeats it `count` times, with a resource as the
+        source of seeds.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4003,7 +4119,7 @@ class ShuffleAndRepeatDatasetV2(OperandOp[Variant]):
 
 
 class ShuffleDataset(OperandOp[Variant]):
-    """The op `ShuffleDataset`."""
+    """Shuffles a dataset by drawing at random from a buffer of `buffer_size` elements."""
 
     __slots__ = ()
     OP_NAME = "ShuffleDataset"
@@ -4032,15 +4148,30 @@ class ShuffleDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDataset:
-        """Builds the op `ShuffleDataset`.
+        """Shuffles a dataset by drawing at random from a buffer of `buffer_size`
+        elements.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            buffer_size: How many elements to draw from; only the dataset's full size
+                shuffles evenly.
+            seed: A scalar that makes the order repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            reshuffle_each_iteration: Whether each pass has a new order.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> mixed = ops.shuffle_dataset(ops.range_dataset(0, 3, 1), 3, 0, 0)
+            >>> it = iterator_of(ops, mixed)
+            >>> sorted(ops.iterator_get_next(it)[0].numpy().item() for _ in "abc")
+            [0, 1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShuffleDataset
         """
@@ -4061,12 +4192,12 @@ class ShuffleDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class ShuffleDatasetV2(OperandOp[Variant]):
-    """The op `ShuffleDatasetV2`."""
+    """Shuffles a dataset through a buffer, seeded only by a resource; use `ShuffleDatasetV3`."""
 
     __slots__ = ()
     OP_NAME = "ShuffleDatasetV2"
@@ -4091,7 +4222,8 @@ class ShuffleDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV2:
-        """Builds the stateful op `ShuffleDatasetV2`.
+        """Shuffles a dataset through a buffer, seeded only by a resource; use
+        `ShuffleDatasetV3`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4122,7 +4254,7 @@ class ShuffleDatasetV2(OperandOp[Variant]):
 
 
 class ShuffleDatasetV3(OperandOp[Variant]):
-    """The op `ShuffleDatasetV3`."""
+    """Shuffles a dataset through a buffer, with both seeds and a resource that varies them for each pass."""
 
     __slots__ = ()
     OP_NAME = "ShuffleDatasetV3"
@@ -4153,7 +4285,8 @@ class ShuffleDatasetV3(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ShuffleDatasetV3:
-        """Builds the stateful op `ShuffleDatasetV3`.
+        """Shuffles a dataset through a buffer, with both seeds and a resource that
+        varies them for each pass.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4188,7 +4321,7 @@ class ShuffleDatasetV3(OperandOp[Variant]):
 
 
 class SkipDataset(OperandOp[Variant]):
-    """The op `SkipDataset`."""
+    """Drops the first `count` elements of a dataset, and yields the rest."""
 
     __slots__ = ()
     OP_NAME = "SkipDataset"
@@ -4211,7 +4344,7 @@ class SkipDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SkipDataset:
-        """Builds the op `SkipDataset`.
+        """Drops the first `count` elements of a dataset, and yields the rest.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4241,7 +4374,7 @@ class SkipDataset(OperandOp[Variant]):
 
 
 class SparseTensorSliceDataset(OperandOp[Variant]):
-    """The op `SparseTensorSliceDataset`."""
+    """Yields each row of a sparse tensor, as its indices, values and shape."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorSliceDataset"
@@ -4260,7 +4393,7 @@ class SparseTensorSliceDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseTensorSliceDataset:
-        """Builds the stateful op `SparseTensorSliceDataset`.
+        """Yields each row of a sparse tensor, as its indices, values and shape.
 
         Outputs:
             handle: A tensor of variant.
@@ -4285,7 +4418,7 @@ class SparseTensorSliceDataset(OperandOp[Variant]):
 
 
 class TFRecordDataset(OperandOp[Variant]):
-    """The op `TFRecordDataset`."""
+    """Yields each record of some TFRecord files as a string."""
 
     __slots__ = ()
     OP_NAME = "TFRecordDataset"
@@ -4306,7 +4439,7 @@ class TFRecordDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDataset:
-        """Builds the stateful op `TFRecordDataset`.
+        """Yields each record of some TFRecord files as a string.
 
         Outputs:
             handle: A tensor of variant.
@@ -4330,7 +4463,7 @@ class TFRecordDataset(OperandOp[Variant]):
 
 
 class TFRecordDatasetV2(OperandOp[Variant]):
-    """The op `TFRecordDatasetV2`."""
+    """Yields the records of TFRecord files, starting at a given byte offset in each."""
 
     __slots__ = ()
     OP_NAME = "TFRecordDatasetV2"
@@ -4353,7 +4486,8 @@ class TFRecordDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordDatasetV2:
-        """Builds the stateful op `TFRecordDatasetV2`.
+        """Yields the records of TFRecord files, starting at a given byte offset in
+        each.
 
         Outputs:
             handle: A tensor of variant.
@@ -4378,7 +4512,7 @@ class TFRecordDatasetV2(OperandOp[Variant]):
 
 
 class TakeDataset(OperandOp[Variant]):
-    """The op `TakeDataset`."""
+    """Keeps only the first `count` elements of a dataset."""
 
     __slots__ = ()
     OP_NAME = "TakeDataset"
@@ -4401,15 +4535,24 @@ class TakeDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeDataset:
-        """Builds the op `TakeDataset`.
+        """Keeps only the first `count` elements of a dataset.
 
         Args:
-            output_types: Its length is at least 1. If None, it follows from the inputs.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            input_dataset: The dataset to read.
+            count: The most elements to keep, as a scalar; -1 keeps all.
+            output_types: The dtype of each tensor in an element. Its length is at least
+                1. If None, it follows from the inputs.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> first = ops.take_dataset(ops.range_dataset(0, 100, 1), 2)
+            >>> ops.dataset_cardinality(first).numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TakeDataset
         """
@@ -4426,12 +4569,12 @@ class TakeDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class TensorDataset(OperandOp[Variant]):
-    """The op `TensorDataset`."""
+    """Makes a dataset whose one element is the given tensors, whole."""
 
     __slots__ = ()
     OP_NAME = "TensorDataset"
@@ -4450,7 +4593,7 @@ class TensorDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TensorDataset:
-        """Builds the stateful op `TensorDataset`.
+        """Makes a dataset whose one element is the given tensors, whole.
 
         Args:
             components: A list of tensors of dtypes `Toutput_types`, at least 1.
@@ -4478,7 +4621,7 @@ class TensorDataset(OperandOp[Variant]):
 
 
 class TensorSliceDataset(OperandOp[Variant]):
-    """The op `TensorSliceDataset`."""
+    """Makes a dataset of the rows of the given tensors, which it slices along axis 0."""
 
     __slots__ = ()
     OP_NAME = "TensorSliceDataset"
@@ -4501,15 +4644,27 @@ class TensorSliceDataset(OperandOp[Variant]):
         replicate_on_split: bool = False,
         name: str | None = None,
     ) -> TensorSliceDataset:
-        """Builds the stateful op `TensorSliceDataset`.
+        """Makes a dataset of the rows of the given tensors, which it slices along axis
+        0.
 
         Args:
-            components: A list of tensors of dtypes `Toutput_types`, at least 1.
-            output_shapes: Its length is at least 1. If None, it follows from the
-                inputs.
+            components: Tensors with one size on axis 0; each element has a row of each.
+                A list of tensors of dtypes `Toutput_types`, at least 1.
+            output_shapes: The shape of each tensor in an element. Its length is at
+                least 1. If None, it follows from the inputs.
+            is_files: Whether the elements are file names, for sharding by file.
+            metadata: A serialized message that names this step; it may be empty.
+            replicate_on_split: Whether each data service worker gets all elements
+                instead of a share.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> pairs = ops.tensor_slice_dataset([[1, 2], ["a", "b"]])
+            >>> number, letter = ops.iterator_get_next(iterator_of(ops, pairs))
+            >>> number.numpy().item(), letter.numpy().item()
+            (1, b'a')
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorSliceDataset
         """
@@ -4528,12 +4683,12 @@ class TensorSliceDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class TextLineDataset(OperandOp[Variant]):
-    """The op `TextLineDataset`."""
+    """Yields each line of some text files as a string, without its line ending."""
 
     __slots__ = ()
     OP_NAME = "TextLineDataset"
@@ -4554,10 +4709,22 @@ class TextLineDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TextLineDataset:
-        """Builds the stateful op `TextLineDataset`.
+        """Yields each line of some text files as a string, without its line ending.
+
+        Args:
+            filenames: One path, or a vector of paths to read in order.
+            compression_type: "", "ZLIB" or "GZIP".
+            buffer_size: How many bytes to read at a time; 0 picks a default.
+            metadata: A serialized message that names this step; it may be empty.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new dataset, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> _ = ops.write_file("lines.txt", "one\\ntwo\\n")
+            >>> lines = ops.text_line_dataset("lines.txt", "", 0)
+            >>> ops.iterator_get_next(iterator_of(ops, lines))[0].numpy().item()
+            b'one'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TextLineDataset
         """
@@ -4573,12 +4740,12 @@ class TextLineDataset(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new dataset, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class UnwrapDatasetVariant(OperandOp[Variant]):
-    """The op `UnwrapDatasetVariant`."""
+    """Gets back the dataset that `WrapDatasetVariant` wrapped."""
 
     __slots__ = ()
     OP_NAME = "UnwrapDatasetVariant"
@@ -4590,7 +4757,7 @@ class UnwrapDatasetVariant(OperandOp[Variant]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> UnwrapDatasetVariant:
-        """Builds the op `UnwrapDatasetVariant`.
+        """Gets back the dataset that `WrapDatasetVariant` wrapped.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -4611,7 +4778,7 @@ class UnwrapDatasetVariant(OperandOp[Variant]):
 
 
 class WindowDataset(OperandOp[Variant]):
-    """The op `WindowDataset`."""
+    """Groups a dataset's elements into sliding windows, each of which is itself a dataset."""
 
     __slots__ = ()
     OP_NAME = "WindowDataset"
@@ -4640,7 +4807,8 @@ class WindowDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WindowDataset:
-        """Builds the op `WindowDataset`.
+        """Groups a dataset's elements into sliding windows, each of which is itself a
+        dataset.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4673,7 +4841,7 @@ class WindowDataset(OperandOp[Variant]):
 
 
 class WindowOp(OperandOp[Variant]):
-    """The op `WindowOp`."""
+    """Makes a window dataset out of a flat list of its elements' tensors."""
 
     __slots__ = ()
     OP_NAME = "WindowOp"
@@ -4692,7 +4860,7 @@ class WindowOp(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> WindowOp:
-        """Builds the op `WindowOp`.
+        """Makes a window dataset out of a flat list of its elements' tensors.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
@@ -4720,7 +4888,7 @@ class WindowOp(OperandOp[Variant]):
 
 
 class WrapDatasetVariant(OperandOp[Variant]):
-    """The op `WrapDatasetVariant`."""
+    """Wraps a dataset's handle so that it can be copied between devices."""
 
     __slots__ = ()
     OP_NAME = "WrapDatasetVariant"
@@ -4732,7 +4900,7 @@ class WrapDatasetVariant(OperandOp[Variant]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> WrapDatasetVariant:
-        """Builds the op `WrapDatasetVariant`.
+        """Wraps a dataset's handle so that it can be copied between devices.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -4753,7 +4921,7 @@ class WrapDatasetVariant(OperandOp[Variant]):
 
 
 class ZipDataset(OperandOp[Variant]):
-    """The op `ZipDataset`."""
+    """Pairs up the elements of several datasets, until the shortest one ends."""
 
     __slots__ = ()
     OP_NAME = "ZipDataset"
@@ -4774,7 +4942,7 @@ class ZipDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ZipDataset:
-        """Builds the op `ZipDataset`.
+        """Pairs up the elements of several datasets, until the shortest one ends.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 1.

@@ -27,7 +27,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Copy(OperandOp[D]):
-    """The op `Copy`."""
+    """Copies a tensor within its device, for the debugger to watch."""
 
     __slots__ = ()
     OP_NAME = "Copy"
@@ -46,7 +46,7 @@ class Copy(OperandOp[D]):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> Copy[T_Any]:
-        """Builds the op `Copy`.
+        """Copies a tensor within its device, for the debugger to watch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Copy
         """
@@ -66,7 +66,7 @@ class Copy(OperandOp[D]):
 
 
 class CopyHost(OperandOp[D]):
-    """The op `CopyHost`."""
+    """Copies a tensor in host memory, for the debugger to watch."""
 
     __slots__ = ()
     OP_NAME = "CopyHost"
@@ -85,7 +85,7 @@ class CopyHost(OperandOp[D]):
         debug_ops_spec: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> CopyHost[T_Any]:
-        """Builds the op `CopyHost`.
+        """Copies a tensor in host memory, for the debugger to watch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CopyHost
         """
@@ -105,7 +105,7 @@ class CopyHost(OperandOp[D]):
 
 
 class DebugIdentity(OperandOp[D]):
-    """The op `DebugIdentity`."""
+    """Passes a tensor on, and publishes its value to the debugger at `debug_urls`."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentity"
@@ -128,7 +128,7 @@ class DebugIdentity(OperandOp[D]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentity[T_Any]:
-        """Builds the op `DebugIdentity`.
+        """Passes a tensor on, and publishes its value to the debugger at `debug_urls`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentity
         """
@@ -151,7 +151,7 @@ class DebugIdentity(OperandOp[D]):
 
 
 class DebugIdentityV2(OperandOp[D]):
-    """The op `DebugIdentityV2`."""
+    """Passes a tensor on, and records it in the event files of the version 2 debugger."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV2"
@@ -180,7 +180,8 @@ class DebugIdentityV2(OperandOp[D]):
         tfdbg_run_id: str | bytes = "",
         name: str | None = None,
     ) -> DebugIdentityV2[T_Any]:
-        """Builds the stateful op `DebugIdentityV2`.
+        """Passes a tensor on, and records it in the event files of the version 2
+        debugger.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV2
         """
@@ -205,7 +206,7 @@ class DebugIdentityV2(OperandOp[D]):
 
 
 class DebugIdentityV3(OperandOp[D]):
-    """The op `DebugIdentityV3`."""
+    """Passes a tensor on, and publishes it to `debug_urls` with the node's input or output that it is."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV3"
@@ -234,7 +235,8 @@ class DebugIdentityV3(OperandOp[D]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentityV3[T_Any]:
-        """Builds the stateful op `DebugIdentityV3`.
+        """Passes a tensor on, and publishes it to `debug_urls` with the node's input or
+        output that it is.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV3
         """
@@ -261,7 +263,7 @@ class DebugIdentityV3(OperandOp[D]):
 
 
 class DebugNanCount(OperandOp[Int64]):
-    """The op `DebugNanCount`."""
+    """Counts a tensor's NaNs, and publishes the count to the debugger."""
 
     __slots__ = ()
     OP_NAME = "DebugNanCount"
@@ -284,7 +286,7 @@ class DebugNanCount(OperandOp[Int64]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNanCount:
-        """Builds the op `DebugNanCount`.
+        """Counts a tensor's NaNs, and publishes the count to the debugger.
 
         Outputs:
             output: A tensor of int64.
@@ -310,7 +312,7 @@ class DebugNanCount(OperandOp[Int64]):
 
 
 class DebugNumericSummary(OperandOp[Float64]):
-    """The op `DebugNumericSummary`."""
+    """Gives the debugger a tensor's counts of NaNs, infinities and signs, and its range, mean and variance."""
 
     __slots__ = ()
     OP_NAME = "DebugNumericSummary"
@@ -339,7 +341,8 @@ class DebugNumericSummary(OperandOp[Float64]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugNumericSummary:
-        """Builds the op `DebugNumericSummary`.
+        """Gives the debugger a tensor's counts of NaNs, infinities and signs, and its
+        range, mean and variance.
 
         Outputs:
             output: A tensor of float64.
@@ -369,7 +372,7 @@ class DebugNumericSummary(OperandOp[Float64]):
 
 
 class DebugNumericSummaryV2(OperandOp[D]):
-    """The op `DebugNumericSummaryV2`."""
+    """Sums up a tensor's health or shape in a short vector, as `tensor_debug_mode` chooses."""
 
     __slots__ = ()
     OP_NAME = "DebugNumericSummaryV2"
@@ -392,7 +395,8 @@ class DebugNumericSummaryV2(OperandOp[D]):
         tensor_id: int = -1,
         name: str | None = None,
     ) -> DebugNumericSummaryV2[Output_dtype_Float32Or64_default_Float32]:
-        """Builds the op `DebugNumericSummaryV2`.
+        """Sums up a tensor's health or shape in a short vector, as `tensor_debug_mode`
+        chooses.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugNumericSummaryV2
         """
@@ -413,7 +417,7 @@ class DebugNumericSummaryV2(OperandOp[D]):
 
 
 class DumpTensor(NoOutputOp):
-    """The op `DumpTensor`."""
+    """Writes a tensor's value to a file in `log_dir_path` for debugging, if `enabled` is set."""
 
     __slots__ = ()
     OP_NAME = "DumpTensor"
@@ -438,7 +442,9 @@ class DumpTensor(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DumpTensor:
-        """Builds the stateful op `DumpTensor`."""
+        """Writes a tensor's value to a file in `log_dir_path` for debugging, if
+        `enabled` is set.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DumpTensor")

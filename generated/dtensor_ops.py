@@ -38,7 +38,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
-    """The op `ConfigureAndInitializeGlobalTPU`."""
+    """Sets up all the TPU chips for DTensor, and gives the ids of this host's cores; TPU only."""
 
     __slots__ = ()
     OP_NAME = "ConfigureAndInitializeGlobalTPU"
@@ -50,7 +50,8 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
     def create(
         scope: Scope, *, use_tfrt_host_runtime: bool = True, name: str | None = None
     ) -> ConfigureAndInitializeGlobalTPU:
-        """Builds the stateful op `ConfigureAndInitializeGlobalTPU`.
+        """Sets up all the TPU chips for DTensor, and gives the ids of this host's
+        cores; TPU only.
 
         Outputs:
             output: A tensor of int32.
@@ -72,7 +73,7 @@ class ConfigureAndInitializeGlobalTPU(OperandOp[Int32]):
 
 
 class CopyToMesh(OperandOp[D]):
-    """The op `CopyToMesh`."""
+    """Copies a tensor onto a mesh of devices; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "CopyToMesh"
@@ -89,7 +90,7 @@ class CopyToMesh(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CopyToMesh[T_Any]:
-        """Builds the op `CopyToMesh`."""
+        """Copies a tensor onto a mesh of devices; only DTensor can run it."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("CopyToMesh")
@@ -105,7 +106,7 @@ class CopyToMesh(OperandOp[D]):
 
 
 class CopyToMeshGrad(OperandOp[D]):
-    """The op `CopyToMeshGrad`."""
+    """Copies a gradient back to the mesh that the input of `CopyToMesh` was on; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "CopyToMeshGrad"
@@ -122,7 +123,9 @@ class CopyToMeshGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CopyToMeshGrad[T_Any]:
-        """Builds the op `CopyToMeshGrad`."""
+        """Copies a gradient back to the mesh that the input of `CopyToMesh` was on;
+        only DTensor can run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("CopyToMeshGrad")
@@ -138,7 +141,7 @@ class CopyToMeshGrad(OperandOp[D]):
 
 
 class DTensorAllGather(OperandOp[D]):
-    """The op `DTensorAllGather`."""
+    """Gathers a tensor's shards, to give it a less sharded layout; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllGather"
@@ -157,7 +160,9 @@ class DTensorAllGather(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllGather[T_Real_Bool_but_Int16_UInt16]:
-        """Builds the op `DTensorAllGather`."""
+        """Gathers a tensor's shards, to give it a less sharded layout; only DTensor can
+        run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllGather")
@@ -174,7 +179,7 @@ class DTensorAllGather(OperandOp[D]):
 
 
 class DTensorAllReduce(OperandOp[D]):
-    """The op `DTensorAllReduce`."""
+    """Reduces a tensor across each group of devices, giving all of them the result; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllReduce"
@@ -197,7 +202,9 @@ class DTensorAllReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllReduce[T_Real_Bool_but_Int16_UInt16]:
-        """Builds the op `DTensorAllReduce`."""
+        """Reduces a tensor across each group of devices, giving all of them the result;
+        only DTensor can run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllReduce")
@@ -215,7 +222,7 @@ class DTensorAllReduce(OperandOp[D]):
 
 
 class DTensorAllScatter(OperandOp[D]):
-    """The op `DTensorAllScatter`."""
+    """Slices a tensor on each device, to give it a more sharded layout; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllScatter"
@@ -234,7 +241,9 @@ class DTensorAllScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllScatter[T_Real_Bool_String_but_Int16_UInt16]:
-        """Builds the op `DTensorAllScatter`."""
+        """Slices a tensor on each device, to give it a more sharded layout; only
+        DTensor can run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllScatter")
@@ -251,7 +260,7 @@ class DTensorAllScatter(OperandOp[D]):
 
 
 class DTensorAllToAll(OperandOp[D]):
-    """The op `DTensorAllToAll`."""
+    """Swaps shards among devices, so that a tensor is sharded on another axis; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "DTensorAllToAll"
@@ -270,7 +279,9 @@ class DTensorAllToAll(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorAllToAll[T_Float_Bool_Int32Or64_UInt32]:
-        """Builds the op `DTensorAllToAll`."""
+        """Swaps shards among devices, so that a tensor is sharded on another axis; only
+        DTensor can run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorAllToAll")
@@ -287,7 +298,7 @@ class DTensorAllToAll(OperandOp[D]):
 
 
 class DTensorReduceScatter(OperandOp[D]):
-    """The op `DTensorReduceScatter`."""
+    """Reduces a tensor across each group of devices, leaving each device one slice; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "DTensorReduceScatter"
@@ -312,7 +323,9 @@ class DTensorReduceScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DTensorReduceScatter[T_Float_Bool_Int32Or64_UInt32_but_Float64]:
-        """Builds the op `DTensorReduceScatter`."""
+        """Reduces a tensor across each group of devices, leaving each device one slice;
+        only DTensor can run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorReduceScatter")
@@ -331,7 +344,7 @@ class DTensorReduceScatter(OperandOp[D]):
 
 
 class DTensorRestoreV2(ListOp[Any]):
-    """The op `DTensorRestoreV2`."""
+    """Reads tensors from a checkpoint into given shapes and layouts; only DTensor can run it."""
 
     OP_NAME = "DTensorRestoreV2"
     __match_args__ = ("prefix", "tensor_names", "shape_and_slices")
@@ -355,7 +368,8 @@ class DTensorRestoreV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> DTensorRestoreV2:
-        """Builds the stateful op `DTensorRestoreV2`.
+        """Reads tensors from a checkpoint into given shapes and layouts; only DTensor
+        can run it.
 
         Args:
             dtypes: Its length is at least 1.
@@ -382,7 +396,7 @@ class DTensorRestoreV2(ListOp[Any]):
 
 
 class DTensorSetGlobalTPUArray(NoOutputOp):
-    """The op `DTensorSetGlobalTPUArray`."""
+    """Tells a host the topology of the whole TPU system, for DTensor; TPU only."""
 
     __slots__ = ()
     OP_NAME = "DTensorSetGlobalTPUArray"
@@ -394,7 +408,7 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
     def create(
         scope: Scope, topology: OperandLike[String], *, name: str | None = None
     ) -> DTensorSetGlobalTPUArray:
-        """Builds the stateful op `DTensorSetGlobalTPUArray`."""
+        """Tells a host the topology of the whole TPU system, for DTensor; TPU only."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DTensorSetGlobalTPUArray")
@@ -406,7 +420,7 @@ class DTensorSetGlobalTPUArray(NoOutputOp):
 
 
 class Relayout(OperandOp[D]):
-    """The op `Relayout`."""
+    """Reshards a distributed tensor to the given `layout`; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "Relayout"
@@ -423,7 +437,7 @@ class Relayout(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Relayout[T_Any]:
-        """Builds the op `Relayout`."""
+        """Reshards a distributed tensor to the given `layout`; only DTensor can run it."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("Relayout")
@@ -439,7 +453,7 @@ class Relayout(OperandOp[D]):
 
 
 class RelayoutLike(OperandOp[D]):
-    """The op `RelayoutLike`."""
+    """Reshards a distributed tensor to the layout of `layout_input`; only DTensor can run it."""
 
     __slots__ = ()
     OP_NAME = "RelayoutLike"
@@ -456,7 +470,9 @@ class RelayoutLike(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RelayoutLike[T_Any]:
-        """Builds the op `RelayoutLike`."""
+        """Reshards a distributed tensor to the layout of `layout_input`; only DTensor
+        can run it.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RelayoutLike")
@@ -472,7 +488,7 @@ class RelayoutLike(OperandOp[D]):
 
 
 class ShutdownTPUSystem(OperandOp[Bool]):
-    """The op `ShutdownTPUSystem`."""
+    """Shuts down the TPU system that DTensor set up, and tells whether that worked; TPU only."""
 
     __slots__ = ()
     OP_NAME = "ShutdownTPUSystem"
@@ -480,7 +496,8 @@ class ShutdownTPUSystem(OperandOp[Bool]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ShutdownTPUSystem:
-        """Builds the stateful op `ShutdownTPUSystem`.
+        """Shuts down the TPU system that DTensor set up, and tells whether that worked;
+        TPU only.
 
         Outputs:
             success: A tensor of bool.

@@ -39,7 +39,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AssertCardinalityDataset(OperandOp[Variant]):
-    """The op `AssertCardinalityDataset`."""
+    """Declares how many elements a dataset has, and fails while reading if that is wrong."""
 
     __slots__ = ()
     OP_NAME = "AssertCardinalityDataset"
@@ -60,7 +60,8 @@ class AssertCardinalityDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> AssertCardinalityDataset:
-        """Builds the op `AssertCardinalityDataset`.
+        """Declares how many elements a dataset has, and fails while reading if that is
+        wrong.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -91,7 +92,7 @@ class AssertCardinalityDataset(OperandOp[Variant]):
 
 
 class AssertNextDataset(OperandOp[Variant]):
-    """The op `AssertNextDataset`."""
+    """Checks that the next steps in a dataset pipeline have the given names."""
 
     __slots__ = ()
     OP_NAME = "AssertNextDataset"
@@ -112,7 +113,7 @@ class AssertNextDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> AssertNextDataset:
-        """Builds the op `AssertNextDataset`.
+        """Checks that the next steps in a dataset pipeline have the given names.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -141,7 +142,7 @@ class AssertNextDataset(OperandOp[Variant]):
 
 
 class AssertPrevDataset(OperandOp[Variant]):
-    """The op `AssertPrevDataset`."""
+    """Checks that the earlier steps in a dataset pipeline have the given names and attrs."""
 
     __slots__ = ()
     OP_NAME = "AssertPrevDataset"
@@ -162,7 +163,8 @@ class AssertPrevDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> AssertPrevDataset:
-        """Builds the op `AssertPrevDataset`.
+        """Checks that the earlier steps in a dataset pipeline have the given names and
+        attrs.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -191,7 +193,7 @@ class AssertPrevDataset(OperandOp[Variant]):
 
 
 class AutoShardDataset(OperandOp[Variant]):
-    """The op `AutoShardDataset`."""
+    """Rewrites a dataset so that one worker reads only its share, by file or by element."""
 
     __slots__ = ()
     OP_NAME = "AutoShardDataset"
@@ -218,7 +220,8 @@ class AutoShardDataset(OperandOp[Variant]):
         num_replicas: int = 0,
         name: str | None = None,
     ) -> AutoShardDataset:
-        """Builds the op `AutoShardDataset`.
+        """Rewrites a dataset so that one worker reads only its share, by file or by
+        element.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -250,7 +253,7 @@ class AutoShardDataset(OperandOp[Variant]):
 
 
 class BytesProducedStatsDataset(OperandOp[Variant]):
-    """The op `BytesProducedStatsDataset`."""
+    """Passes a dataset on, reporting each element's size in bytes to a stats aggregator."""
 
     __slots__ = ()
     OP_NAME = "BytesProducedStatsDataset"
@@ -271,7 +274,8 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> BytesProducedStatsDataset:
-        """Builds the op `BytesProducedStatsDataset`.
+        """Passes a dataset on, reporting each element's size in bytes to a stats
+        aggregator.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -302,7 +306,7 @@ class BytesProducedStatsDataset(OperandOp[Variant]):
 
 
 class CSVDataset(OperandOp[Variant]):
-    """The op `CSVDataset`."""
+    """Yields the rows of CSV files, with no way to list columns to leave out; use `CSVDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "CSVDataset"
@@ -352,7 +356,8 @@ class CSVDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> CSVDataset:
-        """Builds the stateful op `CSVDataset`.
+        """Yields the rows of CSV files, with no way to list columns to leave out; use
+        `CSVDatasetV2`.
 
         Args:
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
@@ -387,7 +392,7 @@ class CSVDataset(OperandOp[Variant]):
 
 
 class CSVDatasetV2(OperandOp[Variant]):
-    """The op `CSVDatasetV2`."""
+    """Yields the rows of CSV files as typed scalars, with columns chosen or left out by number."""
 
     __slots__ = ()
     OP_NAME = "CSVDatasetV2"
@@ -440,7 +445,8 @@ class CSVDatasetV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> CSVDatasetV2:
-        """Builds the stateful op `CSVDatasetV2`.
+        """Yields the rows of CSV files as typed scalars, with columns chosen or left
+        out by number.
 
         Args:
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
@@ -476,7 +482,7 @@ class CSVDatasetV2(OperandOp[Variant]):
 
 
 class CheckPinned(OperandOp[D]):
-    """The op `CheckPinned`."""
+    """Passes a tensor on if it is in pinned host memory, and fails otherwise; needs a CUDA build."""
 
     __slots__ = ()
     OP_NAME = "CheckPinned"
@@ -488,7 +494,8 @@ class CheckPinned(OperandOp[D]):
     def create(
         scope: Scope, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> CheckPinned[T_Any]:
-        """Builds the op `CheckPinned`.
+        """Passes a tensor on if it is in pinned host memory, and fails otherwise; needs
+        a CUDA build.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CheckPinned
         """
@@ -506,7 +513,7 @@ class CheckPinned(OperandOp[D]):
 
 
 class ChooseFastestBranchDataset(OperandOp[Variant]):
-    """The op `ChooseFastestBranchDataset`."""
+    """Times several functions that transform a dataset alike, then goes on with the quickest."""
 
     __slots__ = ()
     OP_NAME = "ChooseFastestBranchDataset"
@@ -542,7 +549,8 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ChooseFastestBranchDataset:
-        """Builds the op `ChooseFastestBranchDataset`.
+        """Times several functions that transform a dataset alike, then goes on with the
+        quickest.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -582,7 +590,7 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
 
 
 class ChooseFastestDataset(OperandOp[Variant]):
-    """The op `ChooseFastestDataset`."""
+    """Times several datasets that have the same elements, then reads from the quickest."""
 
     __slots__ = ()
     OP_NAME = "ChooseFastestDataset"
@@ -603,7 +611,8 @@ class ChooseFastestDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ChooseFastestDataset:
-        """Builds the op `ChooseFastestDataset`.
+        """Times several datasets that have the same elements, then reads from the
+        quickest.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -633,7 +642,7 @@ class ChooseFastestDataset(OperandOp[Variant]):
 
 
 class CompressElement(OperandOp[Variant]):
-    """The op `CompressElement`."""
+    """Packs the tensors of a dataset element into one compressed variant."""
 
     __slots__ = ()
     OP_NAME = "CompressElement"
@@ -648,7 +657,7 @@ class CompressElement(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> CompressElement:
-        """Builds the op `CompressElement`.
+        """Packs the tensors of a dataset element into one compressed variant.
 
         Args:
             components: A list of tensors of dtypes `input_types`, at least 1.
@@ -672,7 +681,7 @@ class CompressElement(OperandOp[Variant]):
 
 
 class ComputeBatchSize(OperandOp[Int64]):
-    """The op `ComputeBatchSize`."""
+    """Works out a dataset's batch size from its pipeline, or gives -1 if it cannot."""
 
     __slots__ = ()
     OP_NAME = "ComputeBatchSize"
@@ -684,7 +693,7 @@ class ComputeBatchSize(OperandOp[Int64]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ComputeBatchSize:
-        """Builds the op `ComputeBatchSize`.
+        """Works out a dataset's batch size from its pipeline, or gives -1 if it cannot.
 
         Outputs:
             batch_size: A tensor of int64.
@@ -705,7 +714,7 @@ class ComputeBatchSize(OperandOp[Int64]):
 
 
 class DataServiceDataset(OperandOp[Variant]):
-    """The op `DataServiceDataset`."""
+    """Reads a dataset from tf.data service workers, without coordinated reads; use `DataServiceDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDataset"
@@ -752,7 +761,8 @@ class DataServiceDataset(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDataset:
-        """Builds the stateful op `DataServiceDataset`.
+        """Reads a dataset from tf.data service workers, without coordinated reads; use
+        `DataServiceDatasetV4`.
 
         Args:
             output_types: Its length is at least 1.
@@ -789,7 +799,7 @@ class DataServiceDataset(OperandOp[Variant]):
 
 
 class DataServiceDatasetV2(OperandOp[Variant]):
-    """The op `DataServiceDatasetV2`."""
+    """Reads a dataset from tf.data service workers, in step with other consumers; use `DataServiceDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV2"
@@ -842,7 +852,8 @@ class DataServiceDatasetV2(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV2:
-        """Builds the stateful op `DataServiceDatasetV2`.
+        """Reads a dataset from tf.data service workers, in step with other consumers;
+        use `DataServiceDatasetV4`.
 
         Args:
             output_types: Its length is at least 1.
@@ -881,7 +892,7 @@ class DataServiceDatasetV2(OperandOp[Variant]):
 
 
 class DataServiceDatasetV3(OperandOp[Variant]):
-    """The op `DataServiceDatasetV3`."""
+    """Reads and can uncompress a dataset from the tf.data service, by an integer id; use `DataServiceDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV3"
@@ -938,7 +949,8 @@ class DataServiceDatasetV3(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV3:
-        """Builds the stateful op `DataServiceDatasetV3`.
+        """Reads and can uncompress a dataset from the tf.data service, by an integer
+        id; use `DataServiceDatasetV4`.
 
         Args:
             output_types: Its length is at least 1.
@@ -980,7 +992,7 @@ class DataServiceDatasetV3(OperandOp[Variant]):
 
 
 class DataServiceDatasetV4(OperandOp[Variant]):
-    """The op `DataServiceDatasetV4`."""
+    """Reads a dataset over the network from tf.data service workers, by its string id."""
 
     __slots__ = ()
     OP_NAME = "DataServiceDatasetV4"
@@ -1037,7 +1049,8 @@ class DataServiceDatasetV4(OperandOp[Variant]):
         cross_trainer_cache_options: str | bytes = "",
         name: str | None = None,
     ) -> DataServiceDatasetV4:
-        """Builds the stateful op `DataServiceDatasetV4`.
+        """Reads a dataset over the network from tf.data service workers, by its string
+        id.
 
         Args:
             output_types: Its length is at least 1.
@@ -1079,7 +1092,7 @@ class DataServiceDatasetV4(OperandOp[Variant]):
 
 
 class DatasetFromGraph(OperandOp[Variant]):
-    """The op `DatasetFromGraph`."""
+    """Rebuilds a dataset from the serialized GraphDef that `DatasetToGraphV2` gives."""
 
     __slots__ = ()
     OP_NAME = "DatasetFromGraph"
@@ -1091,7 +1104,8 @@ class DatasetFromGraph(OperandOp[Variant]):
     def create(
         scope: Scope, graph_def: OperandLike[String], *, name: str | None = None
     ) -> DatasetFromGraph:
-        """Builds the op `DatasetFromGraph`.
+        """Rebuilds a dataset from the serialized GraphDef that `DatasetToGraphV2`
+        gives.
 
         Outputs:
             handle: A tensor of variant.
@@ -1112,7 +1126,7 @@ class DatasetFromGraph(OperandOp[Variant]):
 
 
 class DatasetToTFRecord(NoOutputOp):
-    """The op `DatasetToTFRecord`."""
+    """Writes a dataset of scalar strings to a TFRecord file."""
 
     __slots__ = ()
     OP_NAME = "DatasetToTFRecord"
@@ -1131,7 +1145,7 @@ class DatasetToTFRecord(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DatasetToTFRecord:
-        """Builds the stateful op `DatasetToTFRecord`.
+        """Writes a dataset of scalar strings to a TFRecord file.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DatasetToTFRecord
         """
@@ -1146,7 +1160,7 @@ class DatasetToTFRecord(NoOutputOp):
 
 
 class DenseToSparseBatchDataset(OperandOp[Variant]):
-    """The op `DenseToSparseBatchDataset`."""
+    """Batches a dataset's dense elements of unequal shape into sparse tensors."""
 
     __slots__ = ()
     OP_NAME = "DenseToSparseBatchDataset"
@@ -1169,7 +1183,7 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> DenseToSparseBatchDataset:
-        """Builds the op `DenseToSparseBatchDataset`.
+        """Batches a dataset's dense elements of unequal shape into sparse tensors.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1201,7 +1215,7 @@ class DenseToSparseBatchDataset(OperandOp[Variant]):
 
 
 class DirectedInterleaveDataset(OperandOp[Variant]):
-    """The op `DirectedInterleaveDataset`."""
+    """Takes each element from whichever of several datasets a dataset of indices picks."""
 
     __slots__ = ()
     OP_NAME = "DirectedInterleaveDataset"
@@ -1224,7 +1238,8 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
     ) -> DirectedInterleaveDataset:
-        """Builds the op `DirectedInterleaveDataset`.
+        """Takes each element from whichever of several datasets a dataset of indices
+        picks.
 
         Args:
             data_input_datasets: A list of `N` tensors of variant, at least 1.
@@ -1258,7 +1273,7 @@ class DirectedInterleaveDataset(OperandOp[Variant]):
 
 
 class DistributedSave(NoOutputOp):
-    """The op `DistributedSave`."""
+    """Asks a tf.data service to start writing a snapshot of a dataset to `directory`."""
 
     __slots__ = ()
     OP_NAME = "DistributedSave"
@@ -1279,7 +1294,8 @@ class DistributedSave(NoOutputOp):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> DistributedSave:
-        """Builds the stateful op `DistributedSave`.
+        """Asks a tf.data service to start writing a snapshot of a dataset to
+        `directory`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DistributedSave
         """
@@ -1295,7 +1311,7 @@ class DistributedSave(NoOutputOp):
 
 
 class DummyIterationCounter(OperandOp[Resource]):
-    """The op `DummyIterationCounter`."""
+    """Gives a stand-in handle, so that a data service dataset counts its own passes."""
 
     __slots__ = ()
     OP_NAME = "DummyIterationCounter"
@@ -1303,7 +1319,8 @@ class DummyIterationCounter(OperandOp[Resource]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> DummyIterationCounter:
-        """Builds the stateful op `DummyIterationCounter`.
+        """Gives a stand-in handle, so that a data service dataset counts its own
+        passes.
 
         Outputs:
             handle: A tensor of resource.
@@ -1323,7 +1340,7 @@ class DummyIterationCounter(OperandOp[Resource]):
 
 
 class ExperimentalAssertNextDataset(OperandOp[Variant]):
-    """The op `ExperimentalAssertNextDataset`."""
+    """Checks that the next steps in a dataset pipeline have the given names, under an older name; use `AssertNextDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalAssertNextDataset"
@@ -1344,7 +1361,8 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalAssertNextDataset:
-        """Builds the op `ExperimentalAssertNextDataset`.
+        """Checks that the next steps in a dataset pipeline have the given names, under
+        an older name; use `AssertNextDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1375,7 +1393,7 @@ class ExperimentalAssertNextDataset(OperandOp[Variant]):
 
 
 class ExperimentalAutoShardDataset(OperandOp[Variant]):
-    """The op `ExperimentalAutoShardDataset`."""
+    """Rewrites a dataset so that one worker reads only its share, by file or by element, under an older name; use `AutoShardDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalAutoShardDataset"
@@ -1400,7 +1418,8 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
         auto_shard_policy: int = 0,
         name: str | None = None,
     ) -> ExperimentalAutoShardDataset:
-        """Builds the op `ExperimentalAutoShardDataset`.
+        """Rewrites a dataset so that one worker reads only its share, by file or by
+        element, under an older name; use `AutoShardDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1433,7 +1452,7 @@ class ExperimentalAutoShardDataset(OperandOp[Variant]):
 
 
 class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
-    """The op `ExperimentalBytesProducedStatsDataset`."""
+    """Passes a dataset on, reporting each element's size in bytes to a stats aggregator, under an older name; use `BytesProducedStatsDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalBytesProducedStatsDataset"
@@ -1454,7 +1473,8 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalBytesProducedStatsDataset:
-        """Builds the op `ExperimentalBytesProducedStatsDataset`.
+        """Passes a dataset on, reporting each element's size in bytes to a stats
+        aggregator, under an older name; use `BytesProducedStatsDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1485,7 +1505,7 @@ class ExperimentalBytesProducedStatsDataset(OperandOp[Variant]):
 
 
 class ExperimentalCSVDataset(OperandOp[Variant]):
-    """The op `ExperimentalCSVDataset`."""
+    """Yields the rows of CSV files as typed scalars, under an older name; use `CSVDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalCSVDataset"
@@ -1535,7 +1555,8 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalCSVDataset:
-        """Builds the stateful op `ExperimentalCSVDataset`.
+        """Yields the rows of CSV files as typed scalars, under an older name; use
+        `CSVDatasetV2`.
 
         Args:
             record_defaults: A list of tensors of dtypes `output_types`, at least 1.
@@ -1570,7 +1591,7 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
 
 
 class ExperimentalChooseFastestDataset(OperandOp[Variant]):
-    """The op `ExperimentalChooseFastestDataset`."""
+    """Times several datasets that have the same elements, then reads from the quickest, under an older name; use `ChooseFastestDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalChooseFastestDataset"
@@ -1591,7 +1612,8 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalChooseFastestDataset:
-        """Builds the op `ExperimentalChooseFastestDataset`.
+        """Times several datasets that have the same elements, then reads from the
+        quickest, under an older name; use `ChooseFastestDataset`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.
@@ -1623,7 +1645,7 @@ class ExperimentalChooseFastestDataset(OperandOp[Variant]):
 
 
 class ExperimentalDatasetCardinality(OperandOp[Int64]):
-    """The op `ExperimentalDatasetCardinality`."""
+    """Counts a dataset's elements without reading them, giving -1 for infinite and -2 for unknown, under an older name; use `DatasetCardinality`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDatasetCardinality"
@@ -1635,7 +1657,8 @@ class ExperimentalDatasetCardinality(OperandOp[Int64]):
     def create(
         scope: Scope, input_dataset: Operand[Variant], *, name: str | None = None
     ) -> ExperimentalDatasetCardinality:
-        """Builds the op `ExperimentalDatasetCardinality`.
+        """Counts a dataset's elements without reading them, giving -1 for infinite and
+        -2 for unknown, under an older name; use `DatasetCardinality`.
 
         Outputs:
             cardinality: A tensor of int64.
@@ -1658,7 +1681,7 @@ class ExperimentalDatasetCardinality(OperandOp[Int64]):
 
 
 class ExperimentalDatasetToTFRecord(NoOutputOp):
-    """The op `ExperimentalDatasetToTFRecord`."""
+    """Writes a dataset of scalar strings to a TFRecord file, under an older name; use `DatasetToTFRecord`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDatasetToTFRecord"
@@ -1677,7 +1700,8 @@ class ExperimentalDatasetToTFRecord(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ExperimentalDatasetToTFRecord:
-        """Builds the stateful op `ExperimentalDatasetToTFRecord`.
+        """Writes a dataset of scalar strings to a TFRecord file, under an older name;
+        use `DatasetToTFRecord`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExperimentalDatasetToTFRecord
         """
@@ -1694,7 +1718,7 @@ class ExperimentalDatasetToTFRecord(NoOutputOp):
 
 
 class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
-    """The op `ExperimentalDenseToSparseBatchDataset`."""
+    """Batches a dataset's dense elements of unequal shape into sparse tensors, under an older name; use `DenseToSparseBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDenseToSparseBatchDataset"
@@ -1717,7 +1741,8 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalDenseToSparseBatchDataset:
-        """Builds the op `ExperimentalDenseToSparseBatchDataset`.
+        """Batches a dataset's dense elements of unequal shape into sparse tensors,
+        under an older name; use `DenseToSparseBatchDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -1749,7 +1774,7 @@ class ExperimentalDenseToSparseBatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
-    """The op `ExperimentalDirectedInterleaveDataset`."""
+    """Takes each element from whichever of several datasets a dataset of indices picks, under an older name; use `DirectedInterleaveDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalDirectedInterleaveDataset"
@@ -1770,7 +1795,8 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalDirectedInterleaveDataset:
-        """Builds the op `ExperimentalDirectedInterleaveDataset`.
+        """Takes each element from whichever of several datasets a dataset of indices
+        picks, under an older name; use `DirectedInterleaveDataset`.
 
         Args:
             data_input_datasets: A list of `N` tensors of variant, at least 1.
@@ -1802,7 +1828,7 @@ class ExperimentalDirectedInterleaveDataset(OperandOp[Variant]):
 
 
 class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
-    """The op `ExperimentalGroupByReducerDataset`."""
+    """Groups a dataset's elements by key, and reduces each group to one element, under an older name; use `GroupByReducerDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalGroupByReducerDataset"
@@ -1843,7 +1869,8 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByReducerDataset:
-        """Builds the stateful op `ExperimentalGroupByReducerDataset`.
+        """Groups a dataset's elements by key, and reduces each group to one element,
+        under an older name; use `GroupByReducerDataset`.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -1889,7 +1916,7 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
 
 
 class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
-    """The op `ExperimentalGroupByWindowDataset`."""
+    """Gathers a dataset's elements into windows by key, and maps each window with `reduce_func`, under an older name; use `GroupByWindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalGroupByWindowDataset"
@@ -1927,7 +1954,8 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalGroupByWindowDataset:
-        """Builds the op `ExperimentalGroupByWindowDataset`.
+        """Gathers a dataset's elements into windows by key, and maps each window with
+        `reduce_func`, under an older name; use `GroupByWindowDataset`.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -1969,7 +1997,7 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
 
 
 class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
-    """The op `ExperimentalIgnoreErrorsDataset`."""
+    """Skips the elements of a dataset that fail with an error, under an older name; use `IgnoreErrorsDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalIgnoreErrorsDataset"
@@ -1990,7 +2018,8 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
         log_warning: bool = False,
         name: str | None = None,
     ) -> ExperimentalIgnoreErrorsDataset:
-        """Builds the op `ExperimentalIgnoreErrorsDataset`.
+        """Skips the elements of a dataset that fail with an error, under an older name;
+        use `IgnoreErrorsDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2022,7 +2051,7 @@ class ExperimentalIgnoreErrorsDataset(OperandOp[Variant]):
 
 
 class ExperimentalIteratorGetDevice(OperandOp[String]):
-    """The op `ExperimentalIteratorGetDevice`."""
+    """Tells which device holds an iterator, under an older name; use `IteratorGetDevice`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalIteratorGetDevice"
@@ -2034,7 +2063,8 @@ class ExperimentalIteratorGetDevice(OperandOp[String]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalIteratorGetDevice:
-        """Builds the stateful op `ExperimentalIteratorGetDevice`.
+        """Tells which device holds an iterator, under an older name; use
+        `IteratorGetDevice`.
 
         Outputs:
             device: A tensor of string.
@@ -2057,7 +2087,7 @@ class ExperimentalIteratorGetDevice(OperandOp[String]):
 
 
 class ExperimentalLMDBDataset(OperandOp[Variant]):
-    """The op `ExperimentalLMDBDataset`."""
+    """Fails when it runs, as the older name of `LMDBDataset`, whose LMDB support is gone."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalLMDBDataset"
@@ -2076,7 +2106,8 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalLMDBDataset:
-        """Builds the stateful op `ExperimentalLMDBDataset`.
+        """Fails when it runs, as the older name of `LMDBDataset`, whose LMDB support is
+        gone.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2104,7 +2135,7 @@ class ExperimentalLMDBDataset(OperandOp[Variant]):
 
 
 class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
-    """The op `ExperimentalLatencyStatsDataset`."""
+    """Passes a dataset on, reporting how long each element took to a stats aggregator, under an older name; use `LatencyStatsDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalLatencyStatsDataset"
@@ -2125,7 +2156,8 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalLatencyStatsDataset:
-        """Builds the op `ExperimentalLatencyStatsDataset`.
+        """Passes a dataset on, reporting how long each element took to a stats
+        aggregator, under an older name; use `LatencyStatsDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2156,7 +2188,7 @@ class ExperimentalLatencyStatsDataset(OperandOp[Variant]):
 
 
 class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
-    """The op `ExperimentalMapAndBatchDataset`."""
+    """Transforms a dataset's elements with `f` in parallel and batches them, in one step, under an older name; use `MapAndBatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMapAndBatchDataset"
@@ -2193,7 +2225,8 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapAndBatchDataset:
-        """Builds the op `ExperimentalMapAndBatchDataset`.
+        """Transforms a dataset's elements with `f` in parallel and batches them, in one
+        step, under an older name; use `MapAndBatchDataset`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -2231,7 +2264,7 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalMapDataset(OperandOp[Variant]):
-    """The op `ExperimentalMapDataset`."""
+    """Transforms each element of a dataset with `f`, and has a kernel only for GPUs; use `MapDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMapDataset"
@@ -2260,7 +2293,8 @@ class ExperimentalMapDataset(OperandOp[Variant]):
         force_synchronous: bool = False,
         name: str | None = None,
     ) -> ExperimentalMapDataset:
-        """Builds the op `ExperimentalMapDataset`.
+        """Transforms each element of a dataset with `f`, and has a kernel only for
+        GPUs; use `MapDataset`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -2297,7 +2331,7 @@ class ExperimentalMapDataset(OperandOp[Variant]):
 
 
 class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
-    """The op `ExperimentalMatchingFilesDataset`."""
+    """Yields the names of the files that match some glob patterns, under an older name; use `MatchingFilesDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMatchingFilesDataset"
@@ -2309,7 +2343,8 @@ class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
     def create(
         scope: Scope, patterns: OperandLike[String], *, name: str | None = None
     ) -> ExperimentalMatchingFilesDataset:
-        """Builds the stateful op `ExperimentalMatchingFilesDataset`.
+        """Yields the names of the files that match some glob patterns, under an older
+        name; use `MatchingFilesDataset`.
 
         Outputs:
             handle: A tensor of variant.
@@ -2332,7 +2367,7 @@ class ExperimentalMatchingFilesDataset(OperandOp[Variant]):
 
 
 class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
-    """The op `ExperimentalMaxIntraOpParallelismDataset`."""
+    """Limits how many threads each single op in a dataset's pipeline may use, under an older name; use `MaxIntraOpParallelismDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalMaxIntraOpParallelismDataset"
@@ -2353,7 +2388,8 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalMaxIntraOpParallelismDataset:
-        """Builds the op `ExperimentalMaxIntraOpParallelismDataset`.
+        """Limits how many threads each single op in a dataset's pipeline may use, under
+        an older name; use `MaxIntraOpParallelismDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2384,7 +2420,7 @@ class ExperimentalMaxIntraOpParallelismDataset(OperandOp[Variant]):
 
 
 class ExperimentalNonSerializableDataset(OperandOp[Variant]):
-    """The op `ExperimentalNonSerializableDataset`."""
+    """Passes a dataset on but refuses to be serialized, for testing pipelines, under an older name; use `NonSerializableDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalNonSerializableDataset"
@@ -2403,7 +2439,8 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalNonSerializableDataset:
-        """Builds the op `ExperimentalNonSerializableDataset`.
+        """Passes a dataset on but refuses to be serialized, for testing pipelines,
+        under an older name; use `NonSerializableDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2433,7 +2470,7 @@ class ExperimentalNonSerializableDataset(OperandOp[Variant]):
 
 
 class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
-    """The op `ExperimentalParallelInterleaveDataset`."""
+    """Interleaves the datasets that `f` makes, a thread for each, under an older name; use `ParallelInterleaveDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalParallelInterleaveDataset"
@@ -2474,7 +2511,8 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalParallelInterleaveDataset:
-        """Builds the op `ExperimentalParallelInterleaveDataset`.
+        """Interleaves the datasets that `f` makes, a thread for each, under an older
+        name; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -2512,7 +2550,7 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
 
 
 class ExperimentalParseExampleDataset(OperandOp[Variant]):
-    """The op `ExperimentalParseExampleDataset`."""
+    """Parses a dataset of Example protos, without ragged features; use `ParseExampleDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalParseExampleDataset"
@@ -2547,7 +2585,8 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         sloppy: bool = False,
         name: str | None = None,
     ) -> ExperimentalParseExampleDataset:
-        """Builds the op `ExperimentalParseExampleDataset`.
+        """Parses a dataset of Example protos, without ragged features; use
+        `ParseExampleDatasetV2`.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -2586,7 +2625,7 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
 
 
 class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
-    """The op `ExperimentalPrivateThreadPoolDataset`."""
+    """Runs a dataset's pipeline on a pool of `num_threads` threads of its own, under an older name; use `PrivateThreadPoolDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalPrivateThreadPoolDataset"
@@ -2607,7 +2646,8 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalPrivateThreadPoolDataset:
-        """Builds the op `ExperimentalPrivateThreadPoolDataset`.
+        """Runs a dataset's pipeline on a pool of `num_threads` threads of its own,
+        under an older name; use `PrivateThreadPoolDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2638,7 +2678,7 @@ class ExperimentalPrivateThreadPoolDataset(OperandOp[Variant]):
 
 
 class ExperimentalRandomDataset(OperandOp[Variant]):
-    """The op `ExperimentalRandomDataset`."""
+    """Yields an endless stream of random integers from two seeds, under an older name; use `RandomDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalRandomDataset"
@@ -2659,7 +2699,8 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalRandomDataset:
-        """Builds the stateful op `ExperimentalRandomDataset`.
+        """Yields an endless stream of random integers from two seeds, under an older
+        name; use `RandomDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2690,7 +2731,7 @@ class ExperimentalRandomDataset(OperandOp[Variant]):
 
 
 class ExperimentalRebatchDataset(OperandOp[Variant]):
-    """The op `ExperimentalRebatchDataset`."""
+    """Splits each batch of a dataset into `num_replicas` smaller batches, under an older name; use `RebatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalRebatchDataset"
@@ -2713,7 +2754,8 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> ExperimentalRebatchDataset:
-        """Builds the op `ExperimentalRebatchDataset`.
+        """Splits each batch of a dataset into `num_replicas` smaller batches, under an
+        older name; use `RebatchDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2746,7 +2788,7 @@ class ExperimentalRebatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalScanDataset(OperandOp[Variant]):
-    """The op `ExperimentalScanDataset`."""
+    """Maps a dataset with `f` while carrying a state from each element to the next, under an older name; use `ScanDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalScanDataset"
@@ -2773,7 +2815,8 @@ class ExperimentalScanDataset(OperandOp[Variant]):
         preserve_cardinality: bool = False,
         name: str | None = None,
     ) -> ExperimentalScanDataset:
-        """Builds the op `ExperimentalScanDataset`.
+        """Maps a dataset with `f` while carrying a state from each element to the next,
+        under an older name; use `ScanDataset`.
 
         Args:
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
@@ -2808,7 +2851,7 @@ class ExperimentalScanDataset(OperandOp[Variant]):
 
 
 class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
-    """The op `ExperimentalSetStatsAggregatorDataset`."""
+    """Attaches a stats aggregator to a dataset, to collect what its steps report, under an older name; use `SetStatsAggregatorDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSetStatsAggregatorDataset"
@@ -2833,7 +2876,8 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSetStatsAggregatorDataset:
-        """Builds the stateful op `ExperimentalSetStatsAggregatorDataset`.
+        """Attaches a stats aggregator to a dataset, to collect what its steps report,
+        under an older name; use `SetStatsAggregatorDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2866,7 +2910,7 @@ class ExperimentalSetStatsAggregatorDataset(OperandOp[Variant]):
 
 
 class ExperimentalSleepDataset(OperandOp[Variant]):
-    """The op `ExperimentalSleepDataset`."""
+    """Waits `sleep_microseconds` before it yields each element of a dataset, under an older name; use `SleepDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSleepDataset"
@@ -2887,7 +2931,8 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSleepDataset:
-        """Builds the op `ExperimentalSleepDataset`.
+        """Waits `sleep_microseconds` before it yields each element of a dataset, under
+        an older name; use `SleepDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2918,7 +2963,7 @@ class ExperimentalSleepDataset(OperandOp[Variant]):
 
 
 class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
-    """The op `ExperimentalSlidingWindowDataset`."""
+    """Stacks sliding windows of a dataset's elements into batches, which may overlap, under an older name; use `SlidingWindowDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSlidingWindowDataset"
@@ -2943,7 +2988,8 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSlidingWindowDataset:
-        """Builds the op `ExperimentalSlidingWindowDataset`.
+        """Stacks sliding windows of a dataset's elements into batches, which may
+        overlap, under an older name; use `SlidingWindowDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -2976,7 +3022,7 @@ class ExperimentalSlidingWindowDataset(OperandOp[Variant]):
 
 
 class ExperimentalSqlDataset(OperandOp[Variant]):
-    """The op `ExperimentalSqlDataset`."""
+    """Yields the rows that a SQL query finds in a SQLite database, under an older name; use `SqlDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalSqlDataset"
@@ -2999,7 +3045,8 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalSqlDataset:
-        """Builds the stateful op `ExperimentalSqlDataset`.
+        """Yields the rows that a SQL query finds in a SQLite database, under an older
+        name; use `SqlDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3029,7 +3076,7 @@ class ExperimentalSqlDataset(OperandOp[Variant]):
 
 
 class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
-    """The op `ExperimentalStatsAggregatorHandle`."""
+    """Creates an aggregator of dataset statistics, which `StatsAggregatorSummary` reads, under an older name; use `StatsAggregatorHandle`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalStatsAggregatorHandle"
@@ -3046,7 +3093,8 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalStatsAggregatorHandle:
-        """Builds the stateful op `ExperimentalStatsAggregatorHandle`.
+        """Creates an aggregator of dataset statistics, which `StatsAggregatorSummary`
+        reads, under an older name; use `StatsAggregatorHandle`.
 
         Outputs:
             handle: A tensor of resource.
@@ -3070,7 +3118,7 @@ class ExperimentalStatsAggregatorHandle(OperandOp[Resource]):
 
 
 class ExperimentalStatsAggregatorSummary(OperandOp[String]):
-    """The op `ExperimentalStatsAggregatorSummary`."""
+    """Gives what a stats aggregator has collected, as a serialized Summary, under an older name; use `StatsAggregatorSummary`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalStatsAggregatorSummary"
@@ -3082,7 +3130,8 @@ class ExperimentalStatsAggregatorSummary(OperandOp[String]):
     def create(
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> ExperimentalStatsAggregatorSummary:
-        """Builds the stateful op `ExperimentalStatsAggregatorSummary`.
+        """Gives what a stats aggregator has collected, as a serialized Summary, under
+        an older name; use `StatsAggregatorSummary`.
 
         Outputs:
             summary: A tensor of string.
@@ -3105,7 +3154,7 @@ class ExperimentalStatsAggregatorSummary(OperandOp[String]):
 
 
 class ExperimentalTakeWhileDataset(OperandOp[Variant]):
-    """The op `ExperimentalTakeWhileDataset`."""
+    """Yields a dataset's elements until `predicate` first gives false, under an older name; use `TakeWhileDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalTakeWhileDataset"
@@ -3128,7 +3177,8 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalTakeWhileDataset:
-        """Builds the op `ExperimentalTakeWhileDataset`.
+        """Yields a dataset's elements until `predicate` first gives false, under an
+        older name; use `TakeWhileDataset`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -3161,7 +3211,7 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
 
 
 class ExperimentalThreadPoolDataset(OperandOp[Variant]):
-    """The op `ExperimentalThreadPoolDataset`."""
+    """Runs a dataset's pipeline on a thread pool from `ThreadPoolHandle`, under an older name; use `ThreadPoolDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalThreadPoolDataset"
@@ -3182,7 +3232,8 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalThreadPoolDataset:
-        """Builds the stateful op `ExperimentalThreadPoolDataset`.
+        """Runs a dataset's pipeline on a thread pool from `ThreadPoolHandle`, under an
+        older name; use `ThreadPoolDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3213,7 +3264,7 @@ class ExperimentalThreadPoolDataset(OperandOp[Variant]):
 
 
 class ExperimentalThreadPoolHandle(OperandOp[Resource]):
-    """The op `ExperimentalThreadPoolHandle`."""
+    """Creates a pool of `num_threads` threads that datasets can share, under an older name; use `ThreadPoolHandle`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalThreadPoolHandle"
@@ -3236,7 +3287,8 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ExperimentalThreadPoolHandle:
-        """Builds the stateful op `ExperimentalThreadPoolHandle`.
+        """Creates a pool of `num_threads` threads that datasets can share, under an
+        older name; use `ThreadPoolHandle`.
 
         Outputs:
             handle: A tensor of resource.
@@ -3263,7 +3315,7 @@ class ExperimentalThreadPoolHandle(OperandOp[Resource]):
 
 
 class ExperimentalUnbatchDataset(OperandOp[Variant]):
-    """The op `ExperimentalUnbatchDataset`."""
+    """Splits each element of a dataset along axis 0, and yields the slices one by one, under an older name; use `UnbatchDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalUnbatchDataset"
@@ -3282,7 +3334,8 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalUnbatchDataset:
-        """Builds the op `ExperimentalUnbatchDataset`.
+        """Splits each element of a dataset along axis 0, and yields the slices one by
+        one, under an older name; use `UnbatchDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3312,7 +3365,7 @@ class ExperimentalUnbatchDataset(OperandOp[Variant]):
 
 
 class ExperimentalUniqueDataset(OperandOp[Variant]):
-    """The op `ExperimentalUniqueDataset`."""
+    """Drops the elements of a dataset that it has already yielded, under an older name; use `UniqueDataset`."""
 
     __slots__ = ()
     OP_NAME = "ExperimentalUniqueDataset"
@@ -3331,7 +3384,8 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ExperimentalUniqueDataset:
-        """Builds the op `ExperimentalUniqueDataset`.
+        """Drops the elements of a dataset that it has already yielded, under an older
+        name; use `UniqueDataset`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3361,7 +3415,7 @@ class ExperimentalUniqueDataset(OperandOp[Variant]):
 
 
 class GetElementAtIndex(ListOp[Any]):
-    """The op `GetElementAtIndex`."""
+    """Reads the element at `index` of a dataset that allows random access."""
 
     OP_NAME = "GetElementAtIndex"
     __match_args__ = ("dataset", "index_")
@@ -3381,7 +3435,7 @@ class GetElementAtIndex(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> GetElementAtIndex:
-        """Builds the op `GetElementAtIndex`.
+        """Reads the element at `index` of a dataset that allows random access.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3410,7 +3464,7 @@ class GetElementAtIndex(ListOp[Any]):
 
 
 class GlobalShuffleDataset(OperandOp[Variant]):
-    """The op `GlobalShuffleDataset`."""
+    """Shuffles the whole of a dataset that allows random access, with no buffer."""
 
     __slots__ = ()
     OP_NAME = "GlobalShuffleDataset"
@@ -3439,7 +3493,7 @@ class GlobalShuffleDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GlobalShuffleDataset:
-        """Builds the stateful op `GlobalShuffleDataset`.
+        """Shuffles the whole of a dataset that allows random access, with no buffer.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3473,7 +3527,7 @@ class GlobalShuffleDataset(OperandOp[Variant]):
 
 
 class GroupByReducerDataset(OperandOp[Variant]):
-    """The op `GroupByReducerDataset`."""
+    """Groups a dataset's elements by key, and reduces each group to one element."""
 
     __slots__ = ()
     OP_NAME = "GroupByReducerDataset"
@@ -3514,7 +3568,7 @@ class GroupByReducerDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> GroupByReducerDataset:
-        """Builds the stateful op `GroupByReducerDataset`.
+        """Groups a dataset's elements by key, and reduces each group to one element.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -3558,7 +3612,7 @@ class GroupByReducerDataset(OperandOp[Variant]):
 
 
 class GroupByWindowDataset(OperandOp[Variant]):
-    """The op `GroupByWindowDataset`."""
+    """Gathers a dataset's elements into windows by key, and maps each window with `reduce_func`."""
 
     __slots__ = ()
     OP_NAME = "GroupByWindowDataset"
@@ -3598,7 +3652,8 @@ class GroupByWindowDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> GroupByWindowDataset:
-        """Builds the op `GroupByWindowDataset`.
+        """Gathers a dataset's elements into windows by key, and maps each window with
+        `reduce_func`.
 
         Args:
             key_func_other_arguments: A list of tensors of dtypes
@@ -3639,7 +3694,7 @@ class GroupByWindowDataset(OperandOp[Variant]):
 
 
 class IgnoreErrorsDataset(OperandOp[Variant]):
-    """The op `IgnoreErrorsDataset`."""
+    """Skips the elements of a dataset that fail with an error."""
 
     __slots__ = ()
     OP_NAME = "IgnoreErrorsDataset"
@@ -3660,7 +3715,7 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
         log_warning: bool = False,
         name: str | None = None,
     ) -> IgnoreErrorsDataset:
-        """Builds the op `IgnoreErrorsDataset`.
+        """Skips the elements of a dataset that fail with an error.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3690,7 +3745,7 @@ class IgnoreErrorsDataset(OperandOp[Variant]):
 
 
 class IndexFlatMapDataset(OperandOp[Variant]):
-    """The op `IndexFlatMapDataset`."""
+    """Maps each element of a dataset to several, with an index function that keeps random access."""
 
     __slots__ = ()
     OP_NAME = "IndexFlatMapDataset"
@@ -3726,7 +3781,8 @@ class IndexFlatMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> IndexFlatMapDataset:
-        """Builds the op `IndexFlatMapDataset`.
+        """Maps each element of a dataset to several, with an index function that keeps
+        random access.
 
         Args:
             map_func_other_args: A list of tensors of dtypes `Tmap_func_args`.
@@ -3763,7 +3819,7 @@ class IndexFlatMapDataset(OperandOp[Variant]):
 
 
 class InitializeTableFromDataset(NoOutputOp):
-    """The op `InitializeTableFromDataset`."""
+    """Fills a lookup table from a dataset of key and value pairs."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromDataset"
@@ -3780,7 +3836,7 @@ class InitializeTableFromDataset(NoOutputOp):
         *,
         name: str | None = None,
     ) -> InitializeTableFromDataset:
-        """Builds the stateful op `InitializeTableFromDataset`.
+        """Fills a lookup table from a dataset of key and value pairs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromDataset
         """
@@ -3796,7 +3852,7 @@ class InitializeTableFromDataset(NoOutputOp):
 
 
 class IteratorGetDevice(OperandOp[String]):
-    """The op `IteratorGetDevice`."""
+    """Tells which device holds an iterator."""
 
     __slots__ = ()
     OP_NAME = "IteratorGetDevice"
@@ -3808,7 +3864,7 @@ class IteratorGetDevice(OperandOp[String]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetDevice:
-        """Builds the stateful op `IteratorGetDevice`.
+        """Tells which device holds an iterator.
 
         Outputs:
             device: A tensor of string.
@@ -3829,7 +3885,7 @@ class IteratorGetDevice(OperandOp[String]):
 
 
 class IteratorGetModelProto(OperandOp[String]):
-    """The op `IteratorGetModelProto`."""
+    """Gives the autotuner's performance model of an iterator, as a serialized message."""
 
     __slots__ = ()
     OP_NAME = "IteratorGetModelProto"
@@ -3841,7 +3897,8 @@ class IteratorGetModelProto(OperandOp[String]):
     def create(
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> IteratorGetModelProto:
-        """Builds the stateful op `IteratorGetModelProto`.
+        """Gives the autotuner's performance model of an iterator, as a serialized
+        message.
 
         Outputs:
             model_proto: A tensor of string.
@@ -3862,7 +3919,7 @@ class IteratorGetModelProto(OperandOp[String]):
 
 
 class LMDBDataset(OperandOp[Variant]):
-    """The op `LMDBDataset`."""
+    """Fails when it runs, since TensorFlow no longer reads datasets from LMDB files."""
 
     __slots__ = ()
     OP_NAME = "LMDBDataset"
@@ -3881,7 +3938,8 @@ class LMDBDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> LMDBDataset:
-        """Builds the stateful op `LMDBDataset`.
+        """Fails when it runs, since TensorFlow no longer reads datasets from LMDB
+        files.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3909,7 +3967,7 @@ class LMDBDataset(OperandOp[Variant]):
 
 
 class LatencyStatsDataset(OperandOp[Variant]):
-    """The op `LatencyStatsDataset`."""
+    """Passes a dataset on, reporting how long each element took to a stats aggregator."""
 
     __slots__ = ()
     OP_NAME = "LatencyStatsDataset"
@@ -3930,7 +3988,8 @@ class LatencyStatsDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> LatencyStatsDataset:
-        """Builds the op `LatencyStatsDataset`.
+        """Passes a dataset on, reporting how long each element took to a stats
+        aggregator.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -3959,7 +4018,7 @@ class LatencyStatsDataset(OperandOp[Variant]):
 
 
 class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
-    """The op `LegacyParallelInterleaveDatasetV2`."""
+    """Interleaves the datasets that `f` makes, a thread for each, with a `deterministic` attr; use `ParallelInterleaveDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "LegacyParallelInterleaveDatasetV2"
@@ -4001,7 +4060,8 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> LegacyParallelInterleaveDatasetV2:
-        """Builds the op `LegacyParallelInterleaveDatasetV2`.
+        """Interleaves the datasets that `f` makes, a thread for each, with a
+        `deterministic` attr; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -4040,7 +4100,7 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
 
 
 class ListDataset(OperandOp[Variant]):
-    """The op `ListDataset`."""
+    """Makes a dataset from a flat list of tensors, taken in order as its elements."""
 
     __slots__ = ()
     OP_NAME = "ListDataset"
@@ -4061,7 +4121,7 @@ class ListDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ListDataset:
-        """Builds the stateful op `ListDataset`.
+        """Makes a dataset from a flat list of tensors, taken in order as its elements.
 
         Args:
             tensors: A list of tensors of dtypes `Tinput_types`, at least 1.
@@ -4090,7 +4150,7 @@ class ListDataset(OperandOp[Variant]):
 
 
 class ListSnapshotChunksDataset(OperandOp[Variant]):
-    """The op `ListSnapshotChunksDataset`."""
+    """Yields the paths of a distributed snapshot's chunk files as they are written."""
 
     __slots__ = ()
     OP_NAME = "ListSnapshotChunksDataset"
@@ -4109,7 +4169,7 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ListSnapshotChunksDataset:
-        """Builds the stateful op `ListSnapshotChunksDataset`.
+        """Yields the paths of a distributed snapshot's chunk files as they are written.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4139,7 +4199,7 @@ class ListSnapshotChunksDataset(OperandOp[Variant]):
 
 
 class LoadDataset(OperandOp[Variant]):
-    """The op `LoadDataset`."""
+    """Reads back a dataset that `SaveDataset` wrote to `path`."""
 
     __slots__ = ()
     OP_NAME = "LoadDataset"
@@ -4164,7 +4224,7 @@ class LoadDataset(OperandOp[Variant]):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> LoadDataset:
-        """Builds the stateful op `LoadDataset`.
+        """Reads back a dataset that `SaveDataset` wrote to `path`.
 
         Args:
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
@@ -4196,7 +4256,7 @@ class LoadDataset(OperandOp[Variant]):
 
 
 class MapAndBatchDataset(OperandOp[Variant]):
-    """The op `MapAndBatchDataset`."""
+    """Transforms a dataset's elements with `f` in parallel and batches them, in one step."""
 
     __slots__ = ()
     OP_NAME = "MapAndBatchDataset"
@@ -4235,7 +4295,8 @@ class MapAndBatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> MapAndBatchDataset:
-        """Builds the op `MapAndBatchDataset`.
+        """Transforms a dataset's elements with `f` in parallel and batches them, in one
+        step.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -4272,7 +4333,7 @@ class MapAndBatchDataset(OperandOp[Variant]):
 
 
 class MatchingFilesDataset(OperandOp[Variant]):
-    """The op `MatchingFilesDataset`."""
+    """Yields the names of the files that match some glob patterns."""
 
     __slots__ = ()
     OP_NAME = "MatchingFilesDataset"
@@ -4284,7 +4345,7 @@ class MatchingFilesDataset(OperandOp[Variant]):
     def create(
         scope: Scope, patterns: OperandLike[String], *, name: str | None = None
     ) -> MatchingFilesDataset:
-        """Builds the stateful op `MatchingFilesDataset`.
+        """Yields the names of the files that match some glob patterns.
 
         Outputs:
             handle: A tensor of variant.
@@ -4305,7 +4366,7 @@ class MatchingFilesDataset(OperandOp[Variant]):
 
 
 class MaxIntraOpParallelismDataset(OperandOp[Variant]):
-    """The op `MaxIntraOpParallelismDataset`."""
+    """Limits how many threads each single op in a dataset's pipeline may use."""
 
     __slots__ = ()
     OP_NAME = "MaxIntraOpParallelismDataset"
@@ -4326,7 +4387,7 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> MaxIntraOpParallelismDataset:
-        """Builds the op `MaxIntraOpParallelismDataset`.
+        """Limits how many threads each single op in a dataset's pipeline may use.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4357,7 +4418,7 @@ class MaxIntraOpParallelismDataset(OperandOp[Variant]):
 
 
 class NonSerializableDataset(OperandOp[Variant]):
-    """The op `NonSerializableDataset`."""
+    """Passes a dataset on but refuses to be serialized, for testing pipelines."""
 
     __slots__ = ()
     OP_NAME = "NonSerializableDataset"
@@ -4376,7 +4437,7 @@ class NonSerializableDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> NonSerializableDataset:
-        """Builds the op `NonSerializableDataset`.
+        """Passes a dataset on but refuses to be serialized, for testing pipelines.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4404,7 +4465,7 @@ class NonSerializableDataset(OperandOp[Variant]):
 
 
 class ParallelInterleaveDataset(OperandOp[Variant]):
-    """The op `ParallelInterleaveDataset`."""
+    """Interleaves the datasets that `f` makes, a thread for each, with a `sloppy` input; use `ParallelInterleaveDatasetV4`."""
 
     __slots__ = ()
     OP_NAME = "ParallelInterleaveDataset"
@@ -4447,7 +4508,8 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ParallelInterleaveDataset:
-        """Builds the op `ParallelInterleaveDataset`.
+        """Interleaves the datasets that `f` makes, a thread for each, with a `sloppy`
+        input; use `ParallelInterleaveDatasetV4`.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -4486,7 +4548,7 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
 
 
 class ParseExampleDataset(OperandOp[Variant]):
-    """The op `ParseExampleDataset`."""
+    """Parses a dataset of batches of Example protos, with a `sloppy` flag; use `ParseExampleDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "ParseExampleDataset"
@@ -4527,7 +4589,8 @@ class ParseExampleDataset(OperandOp[Variant]):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDataset:
-        """Builds the op `ParseExampleDataset`.
+        """Parses a dataset of batches of Example protos, with a `sloppy` flag; use
+        `ParseExampleDatasetV2`.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -4567,7 +4630,7 @@ class ParseExampleDataset(OperandOp[Variant]):
 
 
 class ParseExampleDatasetV2(OperandOp[Variant]):
-    """The op `ParseExampleDatasetV2`."""
+    """Parses a dataset of batches of Example protos into dense, sparse and ragged features."""
 
     __slots__ = ()
     OP_NAME = "ParseExampleDatasetV2"
@@ -4608,7 +4671,8 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
         ragged_split_types: Sequence[type[Int32 | Int64]] = (),
         name: str | None = None,
     ) -> ParseExampleDatasetV2:
-        """Builds the op `ParseExampleDatasetV2`.
+        """Parses a dataset of batches of Example protos into dense, sparse and ragged
+        features.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -4647,7 +4711,7 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
 
 
 class PrivateThreadPoolDataset(OperandOp[Variant]):
-    """The op `PrivateThreadPoolDataset`."""
+    """Runs a dataset's pipeline on a pool of `num_threads` threads of its own."""
 
     __slots__ = ()
     OP_NAME = "PrivateThreadPoolDataset"
@@ -4668,7 +4732,7 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> PrivateThreadPoolDataset:
-        """Builds the op `PrivateThreadPoolDataset`.
+        """Runs a dataset's pipeline on a pool of `num_threads` threads of its own.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4699,7 +4763,7 @@ class PrivateThreadPoolDataset(OperandOp[Variant]):
 
 
 class RandomDataset(OperandOp[Variant]):
-    """The op `RandomDataset`."""
+    """Yields an endless stream of random integers from two seeds."""
 
     __slots__ = ()
     OP_NAME = "RandomDataset"
@@ -4722,7 +4786,7 @@ class RandomDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDataset:
-        """Builds the stateful op `RandomDataset`.
+        """Yields an endless stream of random integers from two seeds.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4752,7 +4816,7 @@ class RandomDataset(OperandOp[Variant]):
 
 
 class RandomDatasetV2(OperandOp[Variant]):
-    """The op `RandomDatasetV2`."""
+    """Yields an endless stream of random integers, which can differ on each pass."""
 
     __slots__ = ()
     OP_NAME = "RandomDatasetV2"
@@ -4779,7 +4843,7 @@ class RandomDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RandomDatasetV2:
-        """Builds the stateful op `RandomDatasetV2`.
+        """Yields an endless stream of random integers, which can differ on each pass.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4812,7 +4876,7 @@ class RandomDatasetV2(OperandOp[Variant]):
 
 
 class RebatchDataset(OperandOp[Variant]):
-    """The op `RebatchDataset`."""
+    """Splits each batch of a dataset into `num_replicas` smaller batches."""
 
     __slots__ = ()
     OP_NAME = "RebatchDataset"
@@ -4835,7 +4899,7 @@ class RebatchDataset(OperandOp[Variant]):
         use_fallback: bool = True,
         name: str | None = None,
     ) -> RebatchDataset:
-        """Builds the op `RebatchDataset`.
+        """Splits each batch of a dataset into `num_replicas` smaller batches.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4866,7 +4930,7 @@ class RebatchDataset(OperandOp[Variant]):
 
 
 class RebatchDatasetV2(OperandOp[Variant]):
-    """The op `RebatchDatasetV2`."""
+    """Regroups a batched dataset into batches whose sizes cycle through `batch_sizes`."""
 
     __slots__ = ()
     OP_NAME = "RebatchDatasetV2"
@@ -4889,7 +4953,8 @@ class RebatchDatasetV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> RebatchDatasetV2:
-        """Builds the op `RebatchDatasetV2`.
+        """Regroups a batched dataset into batches whose sizes cycle through
+        `batch_sizes`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -4919,7 +4984,7 @@ class RebatchDatasetV2(OperandOp[Variant]):
 
 
 class RegisterDataset(OperandOp[Int64]):
-    """The op `RegisterDataset`."""
+    """Sends a dataset's pipeline to a tf.data service, and gives an integer id; use `RegisterDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "RegisterDataset"
@@ -4944,7 +5009,8 @@ class RegisterDataset(OperandOp[Int64]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDataset:
-        """Builds the op `RegisterDataset`.
+        """Sends a dataset's pipeline to a tf.data service, and gives an integer id; use
+        `RegisterDatasetV2`.
 
         Outputs:
             dataset_id: A tensor of int64.
@@ -4970,7 +5036,7 @@ class RegisterDataset(OperandOp[Int64]):
 
 
 class RegisterDatasetV2(OperandOp[String]):
-    """The op `RegisterDatasetV2`."""
+    """Sends a dataset's pipeline to a tf.data service, and gives a string id to read it by."""
 
     __slots__ = ()
     OP_NAME = "RegisterDatasetV2"
@@ -4997,7 +5063,8 @@ class RegisterDatasetV2(OperandOp[String]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> RegisterDatasetV2:
-        """Builds the op `RegisterDatasetV2`.
+        """Sends a dataset's pipeline to a tf.data service, and gives a string id to
+        read it by.
 
         Outputs:
             dataset_id: A tensor of string.
@@ -5024,7 +5091,7 @@ class RegisterDatasetV2(OperandOp[String]):
 
 
 class SamplingDataset(OperandOp[Variant]):
-    """The op `SamplingDataset`."""
+    """Keeps each element of a dataset at random, with probability `rate`."""
 
     __slots__ = ()
     OP_NAME = "SamplingDataset"
@@ -5049,7 +5116,7 @@ class SamplingDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SamplingDataset:
-        """Builds the op `SamplingDataset`.
+        """Keeps each element of a dataset at random, with probability `rate`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5080,7 +5147,7 @@ class SamplingDataset(OperandOp[Variant]):
 
 
 class SaveDataset(NoOutputOp):
-    """The op `SaveDataset`."""
+    """Writes all of a dataset's elements to sharded files under `path`, for `LoadDataset`."""
 
     __slots__ = ()
     OP_NAME = "SaveDataset"
@@ -5105,7 +5172,8 @@ class SaveDataset(NoOutputOp):
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDataset:
-        """Builds the stateful op `SaveDataset`.
+        """Writes all of a dataset's elements to sharded files under `path`, for
+        `LoadDataset`.
 
         Args:
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
@@ -5127,7 +5195,7 @@ class SaveDataset(NoOutputOp):
 
 
 class SaveDatasetV2(OperandOp[Variant]):
-    """The op `SaveDatasetV2`."""
+    """Gives a dataset that saves its input under `path` as it is read, so that saving can be resumed."""
 
     __slots__ = ()
     OP_NAME = "SaveDatasetV2"
@@ -5156,7 +5224,8 @@ class SaveDatasetV2(OperandOp[Variant]):
         use_shard_func: bool = True,
         name: str | None = None,
     ) -> SaveDatasetV2:
-        """Builds the stateful op `SaveDatasetV2`.
+        """Gives a dataset that saves its input under `path` as it is read, so that
+        saving can be resumed.
 
         Args:
             shard_func_other_args: A list of tensors of dtypes `Tshard_func_args`.
@@ -5191,7 +5260,7 @@ class SaveDatasetV2(OperandOp[Variant]):
 
 
 class ScanDataset(OperandOp[Variant]):
-    """The op `ScanDataset`."""
+    """Maps a dataset with `f` while carrying a state from each element to the next."""
 
     __slots__ = ()
     OP_NAME = "ScanDataset"
@@ -5222,7 +5291,7 @@ class ScanDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> ScanDataset:
-        """Builds the op `ScanDataset`.
+        """Maps a dataset with `f` while carrying a state from each element to the next.
 
         Args:
             initial_state: A list of tensors of dtypes `Tstate`, at least 1.
@@ -5260,7 +5329,7 @@ class ScanDataset(OperandOp[Variant]):
 
 
 class SetStatsAggregatorDataset(OperandOp[Variant]):
-    """The op `SetStatsAggregatorDataset`."""
+    """Attaches a stats aggregator to a dataset, to collect what its steps report."""
 
     __slots__ = ()
     OP_NAME = "SetStatsAggregatorDataset"
@@ -5285,7 +5354,7 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SetStatsAggregatorDataset:
-        """Builds the stateful op `SetStatsAggregatorDataset`.
+        """Attaches a stats aggregator to a dataset, to collect what its steps report.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5318,7 +5387,7 @@ class SetStatsAggregatorDataset(OperandOp[Variant]):
 
 
 class SleepDataset(OperandOp[Variant]):
-    """The op `SleepDataset`."""
+    """Waits `sleep_microseconds` before it yields each element of a dataset."""
 
     __slots__ = ()
     OP_NAME = "SleepDataset"
@@ -5339,7 +5408,7 @@ class SleepDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SleepDataset:
-        """Builds the op `SleepDataset`.
+        """Waits `sleep_microseconds` before it yields each element of a dataset.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5368,7 +5437,7 @@ class SleepDataset(OperandOp[Variant]):
 
 
 class SlidingWindowDataset(OperandOp[Variant]):
-    """The op `SlidingWindowDataset`."""
+    """Stacks sliding windows of a dataset's elements into batches, which may overlap."""
 
     __slots__ = ()
     OP_NAME = "SlidingWindowDataset"
@@ -5395,7 +5464,8 @@ class SlidingWindowDataset(OperandOp[Variant]):
         drop_remainder: bool = True,
         name: str | None = None,
     ) -> SlidingWindowDataset:
-        """Builds the op `SlidingWindowDataset`.
+        """Stacks sliding windows of a dataset's elements into batches, which may
+        overlap.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5428,7 +5498,7 @@ class SlidingWindowDataset(OperandOp[Variant]):
 
 
 class SnapshotChunkDataset(OperandOp[Variant]):
-    """The op `SnapshotChunkDataset`."""
+    """Yields the elements in one chunk file of a distributed snapshot."""
 
     __slots__ = ()
     OP_NAME = "SnapshotChunkDataset"
@@ -5449,7 +5519,7 @@ class SnapshotChunkDataset(OperandOp[Variant]):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotChunkDataset:
-        """Builds the op `SnapshotChunkDataset`.
+        """Yields the elements in one chunk file of a distributed snapshot.
 
         Args:
             output_types: Its length is at least 1.
@@ -5477,7 +5547,7 @@ class SnapshotChunkDataset(OperandOp[Variant]):
 
 
 class SnapshotDataset(OperandOp[Variant]):
-    """The op `SnapshotDataset`."""
+    """Stores a dataset on disk for later runs to read, with attrs for shards and threads; use `SnapshotDatasetV2`."""
 
     __slots__ = ()
     OP_NAME = "SnapshotDataset"
@@ -5526,7 +5596,8 @@ class SnapshotDataset(OperandOp[Variant]):
         snapshot_name: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDataset:
-        """Builds the op `SnapshotDataset`.
+        """Stores a dataset on disk for later runs to read, with attrs for shards and
+        threads; use `SnapshotDatasetV2`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5572,7 +5643,7 @@ class SnapshotDataset(OperandOp[Variant]):
 
 
 class SnapshotDatasetReader(OperandOp[Variant]):
-    """The op `SnapshotDatasetReader`."""
+    """Yields the elements in one shard folder of a snapshot, from `start_index` on."""
 
     __slots__ = ()
     OP_NAME = "SnapshotDatasetReader"
@@ -5597,7 +5668,7 @@ class SnapshotDatasetReader(OperandOp[Variant]):
         compression: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetReader:
-        """Builds the op `SnapshotDatasetReader`.
+        """Yields the elements in one shard folder of a snapshot, from `start_index` on.
 
         Args:
             output_types: Its length is at least 1.
@@ -5627,7 +5698,7 @@ class SnapshotDatasetReader(OperandOp[Variant]):
 
 
 class SnapshotDatasetV2(OperandOp[Variant]):
-    """The op `SnapshotDatasetV2`."""
+    """Stores a dataset's elements on disk on the first run, and reads them from there on later runs."""
 
     __slots__ = ()
     OP_NAME = "SnapshotDatasetV2"
@@ -5673,7 +5744,8 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> SnapshotDatasetV2:
-        """Builds the op `SnapshotDatasetV2`.
+        """Stores a dataset's elements on disk on the first run, and reads them from
+        there on later runs.
 
         Args:
             reader_func_other_args: A list of tensors of dtypes `Treader_func_args`.
@@ -5715,7 +5787,7 @@ class SnapshotDatasetV2(OperandOp[Variant]):
 
 
 class SnapshotNestedDatasetReader(OperandOp[Variant]):
-    """The op `SnapshotNestedDatasetReader`."""
+    """Makes a dataset whose elements are the datasets that read a snapshot's shards."""
 
     __slots__ = ()
     OP_NAME = "SnapshotNestedDatasetReader"
@@ -5734,7 +5806,8 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SnapshotNestedDatasetReader:
-        """Builds the op `SnapshotNestedDatasetReader`.
+        """Makes a dataset whose elements are the datasets that read a snapshot's
+        shards.
 
         Args:
             inputs: A list of `N` tensors of variant, at least 1.
@@ -5764,7 +5837,7 @@ class SnapshotNestedDatasetReader(OperandOp[Variant]):
 
 
 class SqlDataset(OperandOp[Variant]):
-    """The op `SqlDataset`."""
+    """Yields the rows that a SQL query finds in a SQLite database."""
 
     __slots__ = ()
     OP_NAME = "SqlDataset"
@@ -5787,7 +5860,7 @@ class SqlDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SqlDataset:
-        """Builds the stateful op `SqlDataset`.
+        """Yields the rows that a SQL query finds in a SQLite database.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -5817,7 +5890,7 @@ class SqlDataset(OperandOp[Variant]):
 
 
 class StatsAggregatorHandle(OperandOp[Resource]):
-    """The op `StatsAggregatorHandle`."""
+    """Creates an aggregator of dataset statistics, which `StatsAggregatorSummary` reads."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorHandle"
@@ -5834,7 +5907,8 @@ class StatsAggregatorHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandle:
-        """Builds the stateful op `StatsAggregatorHandle`.
+        """Creates an aggregator of dataset statistics, which `StatsAggregatorSummary`
+        reads.
 
         Outputs:
             handle: A tensor of resource.
@@ -5856,7 +5930,7 @@ class StatsAggregatorHandle(OperandOp[Resource]):
 
 
 class StatsAggregatorHandleV2(OperandOp[Resource]):
-    """The op `StatsAggregatorHandleV2`."""
+    """Creates an aggregator that sends dataset statistics to a summary writer."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorHandleV2"
@@ -5873,7 +5947,7 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> StatsAggregatorHandleV2:
-        """Builds the stateful op `StatsAggregatorHandleV2`.
+        """Creates an aggregator that sends dataset statistics to a summary writer.
 
         Outputs:
             handle: A tensor of resource.
@@ -5895,7 +5969,7 @@ class StatsAggregatorHandleV2(OperandOp[Resource]):
 
 
 class StatsAggregatorSetSummaryWriter(NoOutputOp):
-    """The op `StatsAggregatorSetSummaryWriter`."""
+    """Chooses the summary writer to which a stats aggregator reports."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorSetSummaryWriter"
@@ -5912,7 +5986,7 @@ class StatsAggregatorSetSummaryWriter(NoOutputOp):
         *,
         name: str | None = None,
     ) -> StatsAggregatorSetSummaryWriter:
-        """Builds the stateful op `StatsAggregatorSetSummaryWriter`.
+        """Chooses the summary writer to which a stats aggregator reports.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatsAggregatorSetSummaryWriter
         """
@@ -5928,7 +6002,7 @@ class StatsAggregatorSetSummaryWriter(NoOutputOp):
 
 
 class StatsAggregatorSummary(OperandOp[String]):
-    """The op `StatsAggregatorSummary`."""
+    """Gives what a stats aggregator has collected, as a serialized Summary."""
 
     __slots__ = ()
     OP_NAME = "StatsAggregatorSummary"
@@ -5940,7 +6014,7 @@ class StatsAggregatorSummary(OperandOp[String]):
     def create(
         scope: Scope, iterator: Operand[Resource], *, name: str | None = None
     ) -> StatsAggregatorSummary:
-        """Builds the stateful op `StatsAggregatorSummary`.
+        """Gives what a stats aggregator has collected, as a serialized Summary.
 
         Outputs:
             summary: A tensor of string.
@@ -5961,7 +6035,7 @@ class StatsAggregatorSummary(OperandOp[String]):
 
 
 class TakeWhileDataset(OperandOp[Variant]):
-    """The op `TakeWhileDataset`."""
+    """Yields a dataset's elements until `predicate` first gives false."""
 
     __slots__ = ()
     OP_NAME = "TakeWhileDataset"
@@ -5986,7 +6060,7 @@ class TakeWhileDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> TakeWhileDataset:
-        """Builds the op `TakeWhileDataset`.
+        """Yields a dataset's elements until `predicate` first gives false.
 
         Args:
             other_arguments: A list of tensors of dtypes `Targuments`.
@@ -6018,7 +6092,7 @@ class TakeWhileDataset(OperandOp[Variant]):
 
 
 class ThreadPoolDataset(OperandOp[Variant]):
-    """The op `ThreadPoolDataset`."""
+    """Runs a dataset's pipeline on a thread pool from `ThreadPoolHandle`."""
 
     __slots__ = ()
     OP_NAME = "ThreadPoolDataset"
@@ -6039,7 +6113,7 @@ class ThreadPoolDataset(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> ThreadPoolDataset:
-        """Builds the stateful op `ThreadPoolDataset`.
+        """Runs a dataset's pipeline on a thread pool from `ThreadPoolHandle`.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -6068,7 +6142,7 @@ class ThreadPoolDataset(OperandOp[Variant]):
 
 
 class ThreadPoolHandle(OperandOp[Resource]):
-    """The op `ThreadPoolHandle`."""
+    """Creates a pool of `num_threads` threads that datasets can share."""
 
     __slots__ = ()
     OP_NAME = "ThreadPoolHandle"
@@ -6091,7 +6165,7 @@ class ThreadPoolHandle(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> ThreadPoolHandle:
-        """Builds the stateful op `ThreadPoolHandle`.
+        """Creates a pool of `num_threads` threads that datasets can share.
 
         Outputs:
             handle: A tensor of resource.
@@ -6116,7 +6190,7 @@ class ThreadPoolHandle(OperandOp[Resource]):
 
 
 class UnbatchDataset(OperandOp[Variant]):
-    """The op `UnbatchDataset`."""
+    """Splits each element of a dataset along axis 0, and yields the slices one by one."""
 
     __slots__ = ()
     OP_NAME = "UnbatchDataset"
@@ -6137,7 +6211,8 @@ class UnbatchDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchDataset:
-        """Builds the op `UnbatchDataset`.
+        """Splits each element of a dataset along axis 0, and yields the slices one by
+        one.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -6166,7 +6241,7 @@ class UnbatchDataset(OperandOp[Variant]):
 
 
 class UncompressElement(ListOp[Any]):
-    """The op `UncompressElement`."""
+    """Unpacks the tensors that `CompressElement` compressed."""
 
     OP_NAME = "UncompressElement"
     __match_args__ = ("compressed",)
@@ -6184,7 +6259,7 @@ class UncompressElement(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> UncompressElement:
-        """Builds the op `UncompressElement`.
+        """Unpacks the tensors that `CompressElement` compressed.
 
         Args:
             output_types: Its length is at least 1.
@@ -6211,7 +6286,7 @@ class UncompressElement(ListOp[Any]):
 
 
 class UniqueDataset(OperandOp[Variant]):
-    """The op `UniqueDataset`."""
+    """Drops the elements of a dataset that it has already yielded."""
 
     __slots__ = ()
     OP_NAME = "UniqueDataset"
@@ -6232,7 +6307,7 @@ class UniqueDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> UniqueDataset:
-        """Builds the op `UniqueDataset`.
+        """Drops the elements of a dataset that it has already yielded.
 
         Args:
             output_types: Its length is at least 1. If None, it follows from the inputs.
@@ -6261,7 +6336,7 @@ class UniqueDataset(OperandOp[Variant]):
 
 
 class WeightedFlatMapDataset(OperandOp[Variant]):
-    """The op `WeightedFlatMapDataset`."""
+    """Chains several datasets, taking from each a share of elements in proportion to `weights`."""
 
     __slots__ = ()
     OP_NAME = "WeightedFlatMapDataset"
@@ -6284,7 +6359,8 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
         metadata: str | bytes = "",
         name: str | None = None,
     ) -> WeightedFlatMapDataset:
-        """Builds the op `WeightedFlatMapDataset`.
+        """Chains several datasets, taking from each a share of elements in proportion
+        to `weights`.
 
         Args:
             input_datasets: A list of `N` tensors of variant, at least 2.

@@ -36,7 +36,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]):
-    """The op `Batch`."""
+    """Gathers the inputs of concurrent runs into one batch, which just one of those runs receives."""
 
     OP_NAME = "Batch"
     __match_args__ = ("in_tensors",)
@@ -68,7 +68,8 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
         batching_queue: str | bytes = "",
         name: str | None = None,
     ) -> Batch:
-        """Builds the op `Batch`.
+        """Gathers the inputs of concurrent runs into one batch, which just one of those
+        runs receives.
 
         Args:
             in_tensors: A list of tensors of dtypes `T`, at least 1.
@@ -113,7 +114,7 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
 
 
 class BatchFunction(ListOp[Any]):
-    """The op `BatchFunction`."""
+    """Gathers the inputs of concurrent runs into a batch, calls `f` once, and gives each run its part."""
 
     OP_NAME = "BatchFunction"
     __match_args__ = ("in_tensors", "captured_tensors")
@@ -203,7 +204,8 @@ class BatchFunction(ListOp[Any]):
         num_warmup_batch_threads: int = 0,
         name: str | None = None,
     ) -> BatchFunction:
-        """Builds the op `BatchFunction`.
+        """Gathers the inputs of concurrent runs into a batch, calls `f` once, and gives
+        each run its part.
 
         Args:
             in_tensors: A list of tensors of dtypes `Tin`, at least 1.
@@ -275,7 +277,7 @@ class BatchFunction(ListOp[Any]):
 
 
 class Case(ListOp[Any]):
-    """The op `Case`."""
+    """Calls the function in `branches` that `branch_index` picks, or the last if it is out of range."""
 
     OP_NAME = "Case"
     __match_args__ = ("branch_index", "input")
@@ -297,14 +299,28 @@ class Case(ListOp[Any]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> Case:
-        """Builds the stateful op `Case`.
+        """Calls the function in `branches` that `branch_index` picks, or the last if it
+        is out of range.
+
+        `opsmith.switch_case` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `Tin`.
-            branches: Its length is at least 1.
+            branch_index: A scalar that counts from 0.
+            input: The arguments that any branch gets. A list of tensors of dtypes
+                `Tin`.
+            Tout: The dtypes of the results.
+            branches: Functions whose results have the same dtypes. Its length is at
+                least 1.
+            output_shapes: The shapes of the results, if known.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The results of the branch that ran. A list of tensors of dtypes
+                `Tout`.
+
+        Example:
+            >>> branches = [lambda ops, x: x + 1, lambda ops, x: x * 10]
+            >>> ops.case(1, [3], [Int32], branches)[0].numpy().item()
+            30
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Case
         """
@@ -321,12 +337,12 @@ class Case(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `Tout`."""
+        """The results of the branch that ran."""
         return self.op.outputs
 
 
 class CompositeTensorVariantFromComponents(OperandOp[Variant]):
-    """The op `CompositeTensorVariantFromComponents`."""
+    """Packs the tensors of a composite value and its type's metadata into one variant."""
 
     __slots__ = ()
     OP_NAME = "CompositeTensorVariantFromComponents"
@@ -343,7 +359,8 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantFromComponents:
-        """Builds the op `CompositeTensorVariantFromComponents`.
+        """Packs the tensors of a composite value and its type's metadata into one
+        variant.
 
         Args:
             components: A list of tensors of dtypes `Tcomponents`.
@@ -370,7 +387,7 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
 
 
 class CompositeTensorVariantToComponents(ListOp[Any]):
-    """The op `CompositeTensorVariantToComponents`."""
+    """Unpacks the tensors of a composite value from a variant, checking its type's metadata."""
 
     OP_NAME = "CompositeTensorVariantToComponents"
     __match_args__ = ("encoded",)
@@ -388,7 +405,8 @@ class CompositeTensorVariantToComponents(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> CompositeTensorVariantToComponents:
-        """Builds the op `CompositeTensorVariantToComponents`.
+        """Unpacks the tensors of a composite value from a variant, checking its type's
+        metadata.
 
         Outputs:
             components: A list of tensors of dtypes `Tcomponents`.
@@ -413,7 +431,7 @@ class CompositeTensorVariantToComponents(ListOp[Any]):
 
 
 class DeviceIndex(OperandOp[Int32]):
-    """The op `DeviceIndex`."""
+    """Finds its own device type in `device_names`, or gives the list's length if it is absent."""
 
     __slots__ = ()
     OP_NAME = "DeviceIndex"
@@ -425,7 +443,8 @@ class DeviceIndex(OperandOp[Int32]):
     def create(
         scope: Scope, device_names: Sequence[str | bytes], *, name: str | None = None
     ) -> DeviceIndex:
-        """Builds the stateful op `DeviceIndex`.
+        """Finds its own device type in `device_names`, or gives the list's length if it
+        is absent.
 
         Outputs:
             index: A tensor of int32.
@@ -446,7 +465,7 @@ class DeviceIndex(OperandOp[Int32]):
 
 
 class EagerPyFunc(ListOp[Any]):
-    """The op `EagerPyFunc`."""
+    """Calls a Python function, registered with TensorFlow's Python under `token`, on eager tensors."""
 
     OP_NAME = "EagerPyFunc"
     __match_args__ = ("input",)
@@ -466,7 +485,8 @@ class EagerPyFunc(ListOp[Any]):
         is_async: bool = False,
         name: str | None = None,
     ) -> EagerPyFunc:
-        """Builds the stateful op `EagerPyFunc`.
+        """Calls a Python function, registered with TensorFlow's Python under `token`,
+        on eager tensors.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -494,7 +514,7 @@ class EagerPyFunc(ListOp[Any]):
 
 
 class FakeParam(OperandOp[D]):
-    """The op `FakeParam`."""
+    """Stands in for an output that one branch of an `If` lacks, with a value that must not be read."""
 
     __slots__ = ()
     OP_NAME = "FakeParam"
@@ -511,7 +531,8 @@ class FakeParam(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FakeParam[Dtype_Any]:
-        """Builds the op `FakeParam`.
+        """Stands in for an output that one branch of an `If` lacks, with a value that
+        must not be read.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FakeParam
         """
@@ -530,7 +551,7 @@ class FakeParam(OperandOp[D]):
 
 
 class For(ListOp[Any]):
-    """The op `For`."""
+    """Calls `body` for each integer from `start` to `limit`, `delta` apart, carrying tensors along."""
 
     OP_NAME = "For"
     __match_args__ = ("start", "limit", "delta", "input")
@@ -552,7 +573,8 @@ class For(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> For:
-        """Builds the op `For`.
+        """Calls `body` for each integer from `start` to `limit`, `delta` apart,
+        carrying tensors along.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -580,7 +602,7 @@ class For(ListOp[Any]):
 
 
 class If(ListOp[Any]):
-    """The op `If`."""
+    """Calls `then_branch` if `cond` is true and `else_branch` if not; either may have side effects."""
 
     OP_NAME = "If"
     __match_args__ = ("cond", "input")
@@ -604,13 +626,29 @@ class If(ListOp[Any]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> If:
-        """Builds the stateful op `If`.
+        """Calls `then_branch` if `cond` is true and `else_branch` if not; either may
+        have side effects.
+
+        `opsmith.cond` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `Tin`.
+            cond: A scalar, which is true unless zero or empty.
+            input: The arguments that either branch gets. A list of tensors of dtypes
+                `Tin`.
+            Tout: The dtypes of the results.
+            then_branch: The function to call if `cond` is true.
+            else_branch: The function to call otherwise, with results of the same
+                dtypes.
+            output_shapes: The shapes of the results, if known.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The results of the branch that ran. A list of tensors of dtypes
+                `Tout`.
+
+        Example:
+            >>> keep, negate = lambda ops, x: x, lambda ops, x: -x
+            >>> ops.if_(False, [3], [Int32], keep, negate)[0].numpy().item()
+            -3
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/If
         """
@@ -628,12 +666,12 @@ class If(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `Tout`."""
+        """The results of the branch that ran."""
         return self.op.outputs
 
 
 class MlirPassthroughOp(ListOp[Any]):
-    """The op `MlirPassthroughOp`."""
+    """Embeds an MLIR module in a graph for a compiler to inline; has no kernel."""
 
     OP_NAME = "MlirPassthroughOp"
     __match_args__ = ("inputs",)
@@ -651,7 +689,7 @@ class MlirPassthroughOp(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> MlirPassthroughOp:
-        """Builds the op `MlirPassthroughOp`.
+        """Embeds an MLIR module in a graph for a compiler to inline; has no kernel.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -675,7 +713,7 @@ class MlirPassthroughOp(ListOp[Any]):
 
 
 class PartitionedCall(ListOp[Any]):
-    """The op `PartitionedCall`."""
+    """Calls a function that has no side effects, whose ops may be spread over several devices."""
 
     OP_NAME = "PartitionedCall"
     __match_args__ = ("args",)
@@ -699,13 +737,25 @@ class PartitionedCall(ListOp[Any]):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> PartitionedCall:
-        """Builds the op `PartitionedCall`.
+        """Calls a function that has no side effects, whose ops may be spread over
+        several devices.
 
         Args:
-            args: A list of tensors of dtypes `Tin`.
+            args: The function's arguments. A list of tensors of dtypes `Tin`.
+            Tout: The dtypes of its results.
+            f: The function to call.
+            config: An outdated form of `config_proto`; leave it empty.
+            config_proto: A serialized ConfigProto for optimizing the body; it may be
+                empty.
+            executor_type: The executor that runs the body; empty means the default.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The function's results. A list of tensors of dtypes `Tout`.
+
+        Example:
+            >>> (y,) = ops.partitioned_call([3], [Int32], lambda ops, x: x * 2)
+            >>> y.numpy().item()
+            6
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PartitionedCall
         """
@@ -723,12 +773,12 @@ class PartitionedCall(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `Tout`."""
+        """The function's results."""
         return self.op.outputs
 
 
 class PyFunc(ListOp[Any]):
-    """The op `PyFunc`."""
+    """Calls a Python function, registered with TensorFlow's Python under `token`, on NumPy arrays."""
 
     OP_NAME = "PyFunc"
     __match_args__ = ("input",)
@@ -746,7 +796,8 @@ class PyFunc(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> PyFunc:
-        """Builds the stateful op `PyFunc`.
+        """Calls a Python function, registered with TensorFlow's Python under `token`,
+        on NumPy arrays.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -772,7 +823,7 @@ class PyFunc(ListOp[Any]):
 
 
 class PyFuncStateless(ListOp[Any]):
-    """The op `PyFuncStateless`."""
+    """Calls a registered Python function on NumPy arrays, assuming that it has no side effects."""
 
     OP_NAME = "PyFuncStateless"
     __match_args__ = ("input",)
@@ -790,7 +841,8 @@ class PyFuncStateless(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> PyFuncStateless:
-        """Builds the op `PyFuncStateless`.
+        """Calls a registered Python function on NumPy arrays, assuming that it has no
+        side effects.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -816,7 +868,7 @@ class PyFuncStateless(ListOp[Any]):
 
 
 class RemoteCall(ListOp[Any]):
-    """The op `RemoteCall`."""
+    """Calls the function `f` on the device that `target` names, which may be in another process."""
 
     OP_NAME = "RemoteCall"
     __match_args__ = ("target", "args")
@@ -836,7 +888,8 @@ class RemoteCall(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> RemoteCall:
-        """Builds the stateful op `RemoteCall`.
+        """Calls the function `f` on the device that `target` names, which may be in
+        another process.
 
         Args:
             args: A list of tensors of dtypes `Tin`, at least 1.
@@ -864,7 +917,7 @@ class RemoteCall(ListOp[Any]):
 
 
 class StatefulPartitionedCall(ListOp[Any]):
-    """The op `StatefulPartitionedCall`."""
+    """Calls a function that may have side effects, and whose ops may be spread over several devices."""
 
     OP_NAME = "StatefulPartitionedCall"
     __match_args__ = ("args",)
@@ -888,13 +941,28 @@ class StatefulPartitionedCall(ListOp[Any]):
         executor_type: str | bytes = "",
         name: str | None = None,
     ) -> StatefulPartitionedCall:
-        """Builds the stateful op `StatefulPartitionedCall`.
+        """Calls a function that may have side effects, and whose ops may be spread over
+        several devices.
 
         Args:
-            args: A list of tensors of dtypes `Tin`.
+            args: The function's arguments. A list of tensors of dtypes `Tin`.
+            Tout: The dtypes of its results.
+            f: The function to call.
+            config: An outdated form of `config_proto`; leave it empty.
+            config_proto: A serialized ConfigProto for optimizing the body; it may be
+                empty.
+            executor_type: The executor that runs the body; empty means the default.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The function's results. A list of tensors of dtypes `Tout`.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, 2)
+            >>> def read(ops, handle):
+            ...     return ops.read_variable_op(handle, Int32)
+            >>> (y,) = ops.stateful_partitioned_call([v.handle], [Int32], read)
+            >>> y.numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulPartitionedCall
         """
@@ -912,12 +980,12 @@ class StatefulPartitionedCall(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `Tout`."""
+        """The function's results."""
         return self.op.outputs
 
 
 class StatelessCase(ListOp[Any]):
-    """The op `StatelessCase`."""
+    """Calls the function that `branch_index` picks among `branches`, which have no side effects."""
 
     OP_NAME = "StatelessCase"
     __match_args__ = ("branch_index", "input")
@@ -939,7 +1007,8 @@ class StatelessCase(ListOp[Any]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessCase:
-        """Builds the op `StatelessCase`.
+        """Calls the function that `branch_index` picks among `branches`, which have no
+        side effects.
 
         Args:
             input: A list of tensors of dtypes `Tin`.
@@ -968,7 +1037,7 @@ class StatelessCase(ListOp[Any]):
 
 
 class StatelessIf(ListOp[Any]):
-    """The op `StatelessIf`."""
+    """Calls `then_branch` if `cond` is true and `else_branch` if not; neither has side effects."""
 
     OP_NAME = "StatelessIf"
     __match_args__ = ("cond", "input")
@@ -992,13 +1061,30 @@ class StatelessIf(ListOp[Any]):
         output_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> StatelessIf:
-        """Builds the op `StatelessIf`.
+        """Calls `then_branch` if `cond` is true and `else_branch` if not; neither has
+        side effects.
+
+        `opsmith.cond` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `Tin`.
+            cond: A scalar, which is true unless zero or empty.
+            input: The arguments that either branch gets. A list of tensors of dtypes
+                `Tin`.
+            Tout: The dtypes of the results.
+            then_branch: The function to call if `cond` is true.
+            else_branch: The function to call otherwise, with results of the same
+                dtypes.
+            output_shapes: The shapes of the results, if known.
 
         Outputs:
-            output: A list of tensors of dtypes `Tout`.
+            output: The results of the branch that ran. A list of tensors of dtypes
+                `Tout`.
+
+        Example:
+            >>> keep, negate = lambda ops, x: x, lambda ops, x: -x
+            >>> (y,) = ops.stateless_if(False, [3], [Int32], keep, negate)
+            >>> y.numpy().item()
+            -3
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessIf
         """
@@ -1016,12 +1102,12 @@ class StatelessIf(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `Tout`."""
+        """The results of the branch that ran."""
         return self.op.outputs
 
 
 class StatelessWhile(ListOp[Any]):
-    """The op `StatelessWhile`."""
+    """Loops, calling `body` for as long as `cond` gives true; neither has side effects."""
 
     OP_NAME = "StatelessWhile"
     __match_args__ = ("input",)
@@ -1043,13 +1129,27 @@ class StatelessWhile(ListOp[Any]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> StatelessWhile:
-        """Builds the op `StatelessWhile`.
+        """Loops, calling `body` for as long as `cond` gives true; neither has side
+        effects.
+
+        `opsmith.while_loop` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `T`.
+            input: The first values of the loop's variables. A list of tensors of dtypes
+                `T`.
+            cond: A function of the variables that tells whether to go on.
+            body: A function from the variables to their next values, in the same
+                dtypes.
+            output_shapes: The shapes that the variables keep, if known.
+            parallel_iterations: How many turns may overlap.
 
         Outputs:
-            output: A list of tensors of dtypes `T`.
+            output: The variables' last values. A list of tensors of dtypes `T`.
+
+        Example:
+            >>> small, double = lambda ops, n: n < 100, lambda ops, n: n * 2
+            >>> ops.stateless_while([1], small, double)[0].numpy().item()
+            128
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessWhile
         """
@@ -1066,12 +1166,12 @@ class StatelessWhile(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `T`."""
+        """The variables' last values."""
         return self.op.outputs
 
 
 class SymbolicGradient(ListOp[Any]):
-    """The op `SymbolicGradient`."""
+    """Backpropagates through the function `f`, given its inputs and its outputs' gradients."""
 
     OP_NAME = "SymbolicGradient"
     __match_args__ = ("input",)
@@ -1089,7 +1189,8 @@ class SymbolicGradient(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> SymbolicGradient:
-        """Builds the op `SymbolicGradient`.
+        """Backpropagates through the function `f`, given its inputs and its outputs'
+        gradients.
 
         Args:
             input: A list of tensors of dtypes `Tin`, at least 1.
@@ -1116,7 +1217,7 @@ class SymbolicGradient(ListOp[Any]):
 
 
 class ToBool(OperandOp[Bool]):
-    """The op `ToBool`."""
+    """Gives a tensor's truth: a scalar is true unless zero or "", and others unless they are empty."""
 
     __slots__ = ()
     OP_NAME = "ToBool"
@@ -1128,7 +1229,8 @@ class ToBool(OperandOp[Bool]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> ToBool:
-        """Builds the op `ToBool`.
+        """Gives a tensor's truth: a scalar is true unless zero or "", and others unless
+        they are empty.
 
         Outputs:
             output: A tensor of bool.
@@ -1149,7 +1251,7 @@ class ToBool(OperandOp[Bool]):
 
 
 class Unbatch(OperandOp[D]):
-    """The op `Unbatch`."""
+    """Gives each run that `Batch` gathered its own rows of a batched result."""
 
     __slots__ = ()
     OP_NAME = "Unbatch"
@@ -1174,7 +1276,7 @@ class Unbatch(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Unbatch[T_Any]:
-        """Builds the op `Unbatch`.
+        """Gives each run that `Batch` gathered its own rows of a batched result.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Unbatch
         """
@@ -1197,7 +1299,7 @@ class Unbatch(OperandOp[D]):
 
 
 class UnbatchGrad(OperandOp[D]):
-    """The op `UnbatchGrad`."""
+    """Gathers the gradients of the runs that `Unbatch` served back into one batch."""
 
     __slots__ = ()
     OP_NAME = "UnbatchGrad"
@@ -1222,7 +1324,7 @@ class UnbatchGrad(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> UnbatchGrad[T_Any]:
-        """Builds the op `UnbatchGrad`.
+        """Gathers the gradients of the runs that `Unbatch` served back into one batch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnbatchGrad
         """
@@ -1245,7 +1347,7 @@ class UnbatchGrad(OperandOp[D]):
 
 
 class While(ListOp[Any]):
-    """The op `While`."""
+    """Loops, calling `body` for as long as `cond` gives true; either may have side effects."""
 
     OP_NAME = "While"
     __match_args__ = ("input",)
@@ -1267,13 +1369,27 @@ class While(ListOp[Any]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> While:
-        """Builds the stateful op `While`.
+        """Loops, calling `body` for as long as `cond` gives true; either may have side
+        effects.
+
+        `opsmith.while_loop` builds this op from plain callables.
 
         Args:
-            input: A list of tensors of dtypes `T`.
+            input: The first values of the loop's variables. A list of tensors of dtypes
+                `T`.
+            cond: A function of the variables that tells whether to go on.
+            body: A function from the variables to their next values, in the same
+                dtypes.
+            output_shapes: The shapes that the variables keep, if known.
+            parallel_iterations: How many turns may overlap.
 
         Outputs:
-            output: A list of tensors of dtypes `T`.
+            output: The variables' last values. A list of tensors of dtypes `T`.
+
+        Example:
+            >>> (n,) = ops.while_([1], lambda ops, n: n < 100, lambda ops, n: n * 2)
+            >>> n.numpy().item()
+            128
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/While
         """
@@ -1290,5 +1406,5 @@ class While(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `T`."""
+        """The variables' last values."""
         return self.op.outputs

@@ -48,7 +48,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AdjustContrast(OperandOp[Float32]):
-    """The op `AdjustContrast`."""
+    """Changes the contrast of images and clips the result, and is removed; use `AdjustContrastv2`."""
 
     __slots__ = ()
     OP_NAME = "AdjustContrast"
@@ -70,7 +70,8 @@ class AdjustContrast(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> AdjustContrast:
-        """Builds the op `AdjustContrast`.
+        """Changes the contrast of images and clips the result, and is removed; use
+        `AdjustContrastv2`.
 
         Removed in GraphDef version 2; use AdjustContrastv2.
 
@@ -96,7 +97,7 @@ class AdjustContrast(OperandOp[Float32]):
 
 
 class AdjustContrastv2(OperandOp[D]):
-    """The op `AdjustContrastv2`."""
+    """Changes the contrast of images by scaling each pixel's distance from its channel's mean."""
 
     __slots__ = ()
     OP_NAME = "AdjustContrastv2"
@@ -113,10 +114,23 @@ class AdjustContrastv2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AdjustContrastv2[T_Float16Or32]:
-        """Builds the op `AdjustContrastv2`.
+        """Changes the contrast of images by scaling each pixel's distance from its
+        channel's mean.
+
+        Args:
+            images: Shape [..., height, width, channels].
+            contrast_factor: A scalar; 1 changes nothing, and 0 leaves only the mean.
+
+        Outputs:
+            output: It has the shape of `images`, and is not clipped.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> image = np.float32([1, 3]).reshape(1, 2, 1)
+            >>> ops.adjust_contrastv2(image, 2.0).numpy().ravel().tolist()
+            [0.0, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustContrastv2
         """
@@ -130,12 +144,12 @@ class AdjustContrastv2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """It has the shape of `images`, and is not clipped."""
         return self.op.outputs[0]
 
 
 class AdjustHue(OperandOp[D]):
-    """The op `AdjustHue`."""
+    """Rotates the hue of RGB images by `delta`, a fraction of the color wheel."""
 
     __slots__ = ()
     OP_NAME = "AdjustHue"
@@ -152,7 +166,7 @@ class AdjustHue(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AdjustHue[T_Float16Or32]:
-        """Builds the op `AdjustHue`.
+        """Rotates the hue of RGB images by `delta`, a fraction of the color wheel.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -174,7 +188,7 @@ class AdjustHue(OperandOp[D]):
 
 
 class AdjustSaturation(OperandOp[D]):
-    """The op `AdjustSaturation`."""
+    """Multiplies the color saturation of RGB images by `scale`."""
 
     __slots__ = ()
     OP_NAME = "AdjustSaturation"
@@ -191,7 +205,7 @@ class AdjustSaturation(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AdjustSaturation[T_Float16Or32]:
-        """Builds the op `AdjustSaturation`.
+        """Multiplies the color saturation of RGB images by `scale`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -215,7 +229,7 @@ class AdjustSaturation(OperandOp[D]):
 class CombinedNonMaxSuppression(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Int32]]
 ):
-    """The op `CombinedNonMaxSuppression`."""
+    """Runs non-max suppression (NMS) for each class of each image in a batch, and keeps the best boxes."""
 
     OP_NAME = "CombinedNonMaxSuppression"
     __match_args__ = (
@@ -250,7 +264,8 @@ class CombinedNonMaxSuppression(
         clip_boxes: bool = True,
         name: str | None = None,
     ) -> CombinedNonMaxSuppression:
-        """Builds the op `CombinedNonMaxSuppression`.
+        """Runs non-max suppression (NMS) for each class of each image in a batch, and
+        keeps the best boxes.
 
         Outputs:
             nmsed_boxes: A tensor of float32.
@@ -300,7 +315,7 @@ class CombinedNonMaxSuppression(
 
 
 class CropAndResize(OperandOp[Float32]):
-    """The op `CropAndResize`."""
+    """Cuts boxes out of a batch of images, and resizes them all to `crop_size`."""
 
     __slots__ = ()
     OP_NAME = "CropAndResize"
@@ -325,10 +340,26 @@ class CropAndResize(OperandOp[Float32]):
         extrapolation_value: float = 0.0,
         name: str | None = None,
     ) -> CropAndResize:
-        """Builds the op `CropAndResize`.
+        """Cuts boxes out of a batch of images, and resizes them all to `crop_size`.
+
+        Args:
+            image: Shape [batch, height, width, channels].
+            boxes: Shape [boxes, 4]: top, left, bottom, right, where 0 is the first
+                pixel and 1 the last.
+            box_ind: For each box, the index of its image in the batch.
+            crop_size: The height and width of every crop, as a vector.
+            method: How to sample between pixels.
+            extrapolation_value: The value of samples outside the image.
 
         Outputs:
-            crops: A tensor of float32.
+            crops: Shape [boxes, crop height, crop width, channels]. A tensor of
+                float32.
+
+        Example:
+            >>> image = np.arange(9.0).reshape(1, 3, 3, 1)
+            >>> crops = ops.crop_and_resize(image, [[0, 0, 0.5, 0.5]], [0], [2, 2])
+            >>> crops.numpy().ravel().tolist()
+            [0.0, 1.0, 3.0, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResize
         """
@@ -346,12 +377,12 @@ class CropAndResize(OperandOp[Float32]):
 
     @property
     def crops(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """Shape [boxes, crop height, crop width, channels]."""
         return self.op.outputs[0]
 
 
 class CropAndResizeGradBoxes(OperandOp[Float32]):
-    """The op `CropAndResizeGradBoxes`."""
+    """Computes the gradient of `CropAndResize` for the corners of its boxes."""
 
     __slots__ = ()
     OP_NAME = "CropAndResizeGradBoxes"
@@ -374,7 +405,7 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
         method: Literal["bilinear"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradBoxes:
-        """Builds the op `CropAndResizeGradBoxes`.
+        """Computes the gradient of `CropAndResize` for the corners of its boxes.
 
         Outputs:
             output: A tensor of float32.
@@ -399,7 +430,7 @@ class CropAndResizeGradBoxes(OperandOp[Float32]):
 
 
 class CropAndResizeGradImage(OperandOp[D]):
-    """The op `CropAndResizeGradImage`."""
+    """Computes the gradient of `CropAndResize` for its images."""
 
     __slots__ = ()
     OP_NAME = "CropAndResizeGradImage"
@@ -424,7 +455,7 @@ class CropAndResizeGradImage(OperandOp[D]):
         method: Literal["bilinear", "nearest"] = "bilinear",
         name: str | None = None,
     ) -> CropAndResizeGradImage[T_Float16Or32Or64]:
-        """Builds the op `CropAndResizeGradImage`.
+        """Computes the gradient of `CropAndResize` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CropAndResizeGradImage
         """
@@ -447,7 +478,7 @@ class CropAndResizeGradImage(OperandOp[D]):
 
 
 class DecodeAndCropJpeg(OperandOp[UInt8]):
-    """The op `DecodeAndCropJpeg`."""
+    """Decodes only the part of a JPEG image that lies in `crop_window`."""
 
     __slots__ = ()
     OP_NAME = "DecodeAndCropJpeg"
@@ -476,7 +507,7 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeAndCropJpeg:
-        """Builds the op `DecodeAndCropJpeg`.
+        """Decodes only the part of a JPEG image that lies in `crop_window`.
 
         Outputs:
             image: A tensor of uint8.
@@ -506,7 +537,7 @@ class DecodeAndCropJpeg(OperandOp[UInt8]):
 
 
 class DecodeBmp(OperandOp[UInt8]):
-    """The op `DecodeBmp`."""
+    """Decodes a BMP file into uint8 pixels of shape [height, width, channels]."""
 
     __slots__ = ()
     OP_NAME = "DecodeBmp"
@@ -523,7 +554,7 @@ class DecodeBmp(OperandOp[UInt8]):
         channels: int = 0,
         name: str | None = None,
     ) -> DecodeBmp:
-        """Builds the op `DecodeBmp`.
+        """Decodes a BMP file into uint8 pixels of shape [height, width, channels].
 
         Outputs:
             image: A tensor of uint8.
@@ -545,7 +576,7 @@ class DecodeBmp(OperandOp[UInt8]):
 
 
 class DecodeGif(OperandOp[UInt8]):
-    """The op `DecodeGif`."""
+    """Decodes all frames of a GIF file into uint8 pixels of shape [frames, height, width, 3]."""
 
     __slots__ = ()
     OP_NAME = "DecodeGif"
@@ -557,7 +588,8 @@ class DecodeGif(OperandOp[UInt8]):
     def create(
         scope: Scope, contents: OperandLike[String], *, name: str | None = None
     ) -> DecodeGif:
-        """Builds the op `DecodeGif`.
+        """Decodes all frames of a GIF file into uint8 pixels of shape [frames, height,
+        width, 3].
 
         Outputs:
             image: A tensor of uint8.
@@ -578,7 +610,7 @@ class DecodeGif(OperandOp[UInt8]):
 
 
 class DecodeImage(OperandOp[D]):
-    """The op `DecodeImage`."""
+    """Decodes a BMP, GIF, JPEG, JPEG XL, PNG or WebP image, telling the format from its bytes."""
 
     __slots__ = ()
     OP_NAME = "DecodeImage"
@@ -599,7 +631,24 @@ class DecodeImage(OperandOp[D]):
         expand_animations: bool = True,
         name: str | None = None,
     ) -> DecodeImage[Dtype_Float32_UInt8Or16_default_UInt8]:
-        """Builds the op `DecodeImage`.
+        """Decodes a BMP, GIF, JPEG, JPEG XL, PNG or WebP image, telling the format from
+        its bytes.
+
+        Args:
+            contents: The file's bytes, as a scalar.
+            channels: 1 for gray, 3 for RGB, 4 for RGBA, or 0 for what the file has.
+            dtype: The dtype of the pixels; floats are scaled to between 0 and 1.
+            expand_animations: Whether an animated format gives all frames, or only the
+                first and no axis for them.
+
+        Outputs:
+            image: Shape [height, width, channels], after an axis of frames for an
+                animated format.
+
+        Example:
+            >>> png = ops.encode_png(np.uint8([[[0], [255]]]))
+            >>> ops.decode_image(png, dtype=Float32).numpy().tolist()
+            [[[0.0], [1.0]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeImage
         """
@@ -616,12 +665,12 @@ class DecodeImage(OperandOp[D]):
 
     @property
     def image(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """Shape [height, width, channels], after an axis of frames for an animated format."""
         return self.op.outputs[0]
 
 
 class DecodeJpeg(OperandOp[UInt8]):
-    """The op `DecodeJpeg`."""
+    """Decodes a JPEG file into uint8 pixels of shape [height, width, channels]."""
 
     __slots__ = ()
     OP_NAME = "DecodeJpeg"
@@ -648,10 +697,26 @@ class DecodeJpeg(OperandOp[UInt8]):
         dct_method: str | bytes = "",
         name: str | None = None,
     ) -> DecodeJpeg:
-        """Builds the op `DecodeJpeg`.
+        """Decodes a JPEG file into uint8 pixels of shape [height, width, channels].
+
+        Args:
+            contents: The file's bytes, as a scalar.
+            channels: 1 for gray, 3 for RGB, or 0 for what the file has.
+            ratio: Shrinks the image by 1, 2, 4 or 8 while decoding.
+            fancy_upscaling: Whether to enlarge the color planes smoothly, which is
+                slower.
+            try_recover_truncated: Whether to accept a file that is cut short.
+            acceptable_fraction: The share of rows that a file that is cut short must
+                have.
+            dct_method: "INTEGER_FAST", "INTEGER_ACCURATE", or empty for the default.
 
         Outputs:
-            image: A tensor of uint8.
+            image: Shape [height, width, channels]. A tensor of uint8.
+
+        Example:
+            >>> jpeg = ops.encode_jpeg(np.zeros((8, 16, 3), np.uint8))
+            >>> ops.decode_jpeg(jpeg, ratio=2).numpy().shape
+            (4, 8, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeJpeg
         """
@@ -672,12 +737,12 @@ class DecodeJpeg(OperandOp[UInt8]):
 
     @property
     def image(self) -> Output[UInt8]:
-        """A tensor of uint8."""
+        """Shape [height, width, channels]."""
         return self.op.outputs[0]
 
 
 class DecodeJxl(OperandOp[UInt8]):
-    """The op `DecodeJxl`."""
+    """Decodes a JPEG XL file into a tensor of pixels."""
 
     __slots__ = ()
     OP_NAME = "DecodeJxl"
@@ -696,7 +761,7 @@ class DecodeJxl(OperandOp[UInt8]):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeJxl:
-        """Builds the op `DecodeJxl`.
+        """Decodes a JPEG XL file into a tensor of pixels.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeJxl
         """
@@ -716,7 +781,7 @@ class DecodeJxl(OperandOp[UInt8]):
 
 
 class DecodePng(OperandOp[D]):
-    """The op `DecodePng`."""
+    """Decodes a PNG file into 8-bit or 16-bit pixels of shape [height, width, channels]."""
 
     __slots__ = ()
     OP_NAME = "DecodePng"
@@ -735,7 +800,21 @@ class DecodePng(OperandOp[D]):
         dtype: type[Dtype_UInt8Or16_default_UInt8 | UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodePng[Dtype_UInt8Or16_default_UInt8]:
-        """Builds the op `DecodePng`.
+        """Decodes a PNG file into 8-bit or 16-bit pixels of shape [height, width,
+        channels].
+
+        Args:
+            contents: The file's bytes, as a scalar.
+            channels: 1 for gray, 3 for RGB, 4 for RGBA, or 0 for what the file has.
+            dtype: The dtype of the pixels.
+
+        Outputs:
+            image: Shape [height, width, channels].
+
+        Example:
+            >>> png = ops.encode_png(np.uint8([[[7]]]))
+            >>> ops.decode_png(png, channels=3).numpy().tolist()
+            [[[7, 7, 7]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodePng
         """
@@ -750,12 +829,12 @@ class DecodePng(OperandOp[D]):
 
     @property
     def image(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """Shape [height, width, channels]."""
         return self.op.outputs[0]
 
 
 class DecodeWebP(OperandOp[UInt8]):
-    """The op `DecodeWebP`."""
+    """Decodes a WebP file into uint8 pixels of shape [frames, height, width, channels]."""
 
     __slots__ = ()
     OP_NAME = "DecodeWebP"
@@ -774,7 +853,8 @@ class DecodeWebP(OperandOp[UInt8]):
         dtype: type[UInt8] = UInt8,
         name: str | None = None,
     ) -> DecodeWebP:
-        """Builds the op `DecodeWebP`.
+        """Decodes a WebP file into uint8 pixels of shape [frames, height, width,
+        channels].
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeWebP
         """
@@ -794,7 +874,7 @@ class DecodeWebP(OperandOp[UInt8]):
 
 
 class DrawBoundingBoxes(OperandOp[D]):
-    """The op `DrawBoundingBoxes`."""
+    """Draws the outlines of boxes on images, in a fixed cycle of colors; use `DrawBoundingBoxesV2`."""
 
     __slots__ = ()
     OP_NAME = "DrawBoundingBoxes"
@@ -811,7 +891,8 @@ class DrawBoundingBoxes(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxes[T_Float16Or32]:
-        """Builds the op `DrawBoundingBoxes`.
+        """Draws the outlines of boxes on images, in a fixed cycle of colors; use
+        `DrawBoundingBoxesV2`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -833,7 +914,7 @@ class DrawBoundingBoxes(OperandOp[D]):
 
 
 class DrawBoundingBoxesV2(OperandOp[D]):
-    """The op `DrawBoundingBoxesV2`."""
+    """Draws the outlines of boxes on images, cycling through the given `colors`."""
 
     __slots__ = ()
     OP_NAME = "DrawBoundingBoxesV2"
@@ -852,7 +933,7 @@ class DrawBoundingBoxesV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DrawBoundingBoxesV2[T_Float16Or32]:
-        """Builds the op `DrawBoundingBoxesV2`.
+        """Draws the outlines of boxes on images, cycling through the given `colors`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -875,7 +956,7 @@ class DrawBoundingBoxesV2(OperandOp[D]):
 
 
 class EncodeJpeg(OperandOp[String]):
-    """The op `EncodeJpeg`."""
+    """Compresses one uint8 image into the bytes of a JPEG file."""
 
     __slots__ = ()
     OP_NAME = "EncodeJpeg"
@@ -908,7 +989,7 @@ class EncodeJpeg(OperandOp[String]):
         xmp_metadata: str | bytes = "",
         name: str | None = None,
     ) -> EncodeJpeg:
-        """Builds the op `EncodeJpeg`.
+        """Compresses one uint8 image into the bytes of a JPEG file.
 
         Outputs:
             contents: A tensor of string.
@@ -941,7 +1022,7 @@ class EncodeJpeg(OperandOp[String]):
 
 
 class EncodeJpegVariableQuality(OperandOp[String]):
-    """The op `EncodeJpegVariableQuality`."""
+    """Compresses one uint8 image as JPEG, with a `quality` that is a tensor and not an attr."""
 
     __slots__ = ()
     OP_NAME = "EncodeJpegVariableQuality"
@@ -958,7 +1039,8 @@ class EncodeJpegVariableQuality(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> EncodeJpegVariableQuality:
-        """Builds the op `EncodeJpegVariableQuality`.
+        """Compresses one uint8 image as JPEG, with a `quality` that is a tensor and not
+        an attr.
 
         Outputs:
             contents: A tensor of string.
@@ -982,7 +1064,7 @@ class EncodeJpegVariableQuality(OperandOp[String]):
 
 
 class EncodePng(OperandOp[String]):
-    """The op `EncodePng`."""
+    """Compresses an image, or each in a batch, into the bytes of a PNG file."""
 
     __slots__ = ()
     OP_NAME = "EncodePng"
@@ -999,13 +1081,21 @@ class EncodePng(OperandOp[String]):
         compression: int = -1,
         name: str | None = None,
     ) -> EncodePng:
-        """Builds the op `EncodePng`.
+        """Compresses an image, or each in a batch, into the bytes of a PNG file.
+
+        Args:
+            image: Shape [..., height, width, channels], with 1 to 4 channels.
+            compression: The zlib level, from 0 to 9, or -1 for its default.
 
         Outputs:
-            contents: A tensor of string.
+            contents: The bytes of one file for each image. A tensor of string.
 
         Dtypes:
             T: Literals are uint8 if they fit.
+
+        Example:
+            >>> ops.encode_png(np.zeros((2, 2, 3), np.uint8)).numpy().item()[:4]
+            b'\\x89PNG'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EncodePng
         """
@@ -1019,12 +1109,12 @@ class EncodePng(OperandOp[String]):
 
     @property
     def contents(self) -> Output[String]:
-        """A tensor of string."""
+        """The bytes of one file for each image."""
         return self.op.outputs[0]
 
 
 class ExtractGlimpse(OperandOp[Float32]):
-    """The op `ExtractGlimpse`."""
+    """Cuts one window from each image, but misplaces it for plain pixel offsets; use `ExtractGlimpseV2`."""
 
     __slots__ = ()
     OP_NAME = "ExtractGlimpse"
@@ -1051,7 +1141,8 @@ class ExtractGlimpse(OperandOp[Float32]):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpse:
-        """Builds the op `ExtractGlimpse`.
+        """Cuts one window from each image, but misplaces it for plain pixel offsets;
+        use `ExtractGlimpseV2`.
 
         Outputs:
             glimpse: A tensor of float32.
@@ -1081,7 +1172,7 @@ class ExtractGlimpse(OperandOp[Float32]):
 
 
 class ExtractGlimpseV2(OperandOp[Float32]):
-    """The op `ExtractGlimpseV2`."""
+    """Cuts one window from each image at an offset, filling what lies outside with noise or zeros."""
 
     __slots__ = ()
     OP_NAME = "ExtractGlimpseV2"
@@ -1108,7 +1199,8 @@ class ExtractGlimpseV2(OperandOp[Float32]):
         noise: str | bytes = "uniform",
         name: str | None = None,
     ) -> ExtractGlimpseV2:
-        """Builds the op `ExtractGlimpseV2`.
+        """Cuts one window from each image at an offset, filling what lies outside with
+        noise or zeros.
 
         Outputs:
             glimpse: A tensor of float32.
@@ -1138,7 +1230,7 @@ class ExtractGlimpseV2(OperandOp[Float32]):
 
 
 class ExtractJpegShape(OperandOp[D]):
-    """The op `ExtractJpegShape`."""
+    """Reads a JPEG image's height, width and channels from its header, without decoding it."""
 
     __slots__ = ()
     OP_NAME = "ExtractJpegShape"
@@ -1155,7 +1247,8 @@ class ExtractJpegShape(OperandOp[D]):
         output_type: type[Output_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> ExtractJpegShape[Output_type_Int32Or64_default_Int32]:
-        """Builds the op `ExtractJpegShape`.
+        """Reads a JPEG image's height, width and channels from its header, without
+        decoding it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ExtractJpegShape
         """
@@ -1174,7 +1267,7 @@ class ExtractJpegShape(OperandOp[D]):
 
 
 class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `GenerateBoundingBoxProposals`."""
+    """Turns anchors, box deltas and scores into region proposals, as in Faster R-CNN; GPU only."""
 
     OP_NAME = "GenerateBoundingBoxProposals"
     __match_args__ = (
@@ -1210,7 +1303,8 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
         post_nms_topn: int = 300,
         name: str | None = None,
     ) -> GenerateBoundingBoxProposals:
-        """Builds the op `GenerateBoundingBoxProposals`.
+        """Turns anchors, box deltas and scores into region proposals, as in Faster
+        R-CNN; GPU only.
 
         Outputs:
             rois: A tensor of float32.
@@ -1246,7 +1340,7 @@ class GenerateBoundingBoxProposals(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class HSVToRGB(OperandOp[D]):
-    """The op `HSVToRGB`."""
+    """Converts pixels from hue, saturation and value (HSV) to RGB, all from 0 to 1."""
 
     __slots__ = ()
     OP_NAME = "HSVToRGB"
@@ -1258,7 +1352,7 @@ class HSVToRGB(OperandOp[D]):
     def create(
         scope: Scope, images: OperandLike[T_Float], *, name: str | None = None
     ) -> HSVToRGB[T_Float]:
-        """Builds the op `HSVToRGB`.
+        """Converts pixels from hue, saturation and value (HSV) to RGB, all from 0 to 1.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -1279,7 +1373,7 @@ class HSVToRGB(OperandOp[D]):
 
 
 class ImageProjectiveTransformV2(OperandOp[D]):
-    """The op `ImageProjectiveTransformV2`."""
+    """Warps images by projective transforms, with zero as the only constant fill; use `ImageProjectiveTransformV3`."""
 
     __slots__ = ()
     OP_NAME = "ImageProjectiveTransformV2"
@@ -1302,7 +1396,8 @@ class ImageProjectiveTransformV2(OperandOp[D]):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV2[Dtype_Float_Int32Or64_UInt8]:
-        """Builds the op `ImageProjectiveTransformV2`.
+        """Warps images by projective transforms, with zero as the only constant fill;
+        use `ImageProjectiveTransformV3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageProjectiveTransformV2
         """
@@ -1326,7 +1421,7 @@ class ImageProjectiveTransformV2(OperandOp[D]):
 
 
 class ImageProjectiveTransformV3(OperandOp[D]):
-    """The op `ImageProjectiveTransformV3`."""
+    """Warps images by projective transforms, such as rotations, shears and translations."""
 
     __slots__ = ()
     OP_NAME = "ImageProjectiveTransformV3"
@@ -1351,7 +1446,8 @@ class ImageProjectiveTransformV3(OperandOp[D]):
         fill_mode: str | bytes = "CONSTANT",
         name: str | None = None,
     ) -> ImageProjectiveTransformV3[Dtype_Float_Int32Or64_UInt8]:
-        """Builds the op `ImageProjectiveTransformV3`.
+        """Warps images by projective transforms, such as rotations, shears and
+        translations.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageProjectiveTransformV3
         """
@@ -1376,7 +1472,7 @@ class ImageProjectiveTransformV3(OperandOp[D]):
 
 
 class NonMaxSuppression(OperandOp[Int32]):
-    """The op `NonMaxSuppression`."""
+    """Drops boxes that overlap better ones, with `iou_threshold` as an attr; use `NonMaxSuppressionV3`."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppression"
@@ -1397,7 +1493,8 @@ class NonMaxSuppression(OperandOp[Int32]):
         iou_threshold: float = 0.5,
         name: str | None = None,
     ) -> NonMaxSuppression:
-        """Builds the op `NonMaxSuppression`.
+        """Drops boxes that overlap better ones, with `iou_threshold` as an attr; use
+        `NonMaxSuppressionV3`.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1421,7 +1518,7 @@ class NonMaxSuppression(OperandOp[Int32]):
 
 
 class NonMaxSuppressionV2(OperandOp[Int32]):
-    """The op `NonMaxSuppressionV2`."""
+    """Drops boxes that overlap better ones, with no threshold on scores; use `NonMaxSuppressionV3`."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionV2"
@@ -1442,7 +1539,8 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV2:
-        """Builds the op `NonMaxSuppressionV2`.
+        """Drops boxes that overlap better ones, with no threshold on scores; use
+        `NonMaxSuppressionV3`.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1470,7 +1568,7 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
 
 
 class NonMaxSuppressionV3(OperandOp[Int32]):
-    """The op `NonMaxSuppressionV3`."""
+    """Picks the best-scoring boxes, dropping those that overlap a picked one too much (NMS)."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionV3"
@@ -1499,14 +1597,29 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionV3:
-        """Builds the op `NonMaxSuppressionV3`.
+        """Picks the best-scoring boxes, dropping those that overlap a picked one too
+        much (NMS).
+
+        Args:
+            boxes: Shape [boxes, 4]: y and x of one corner, then of the opposite one.
+            scores: One score for each box.
+            max_output_size: The most boxes to pick, as a scalar.
+            iou_threshold: A box is dropped if its intersection over union with a picked
+                one is above this scalar.
+            score_threshold: Only boxes that score above this scalar are picked.
 
         Outputs:
-            selected_indices: A tensor of int32.
+            selected_indices: The picked rows of `boxes`, best first. A tensor of int32.
 
         Dtypes:
             T: Literals are float32 if they fit.
             T_threshold: Literals are float32 if they fit.
+
+        Example:
+            >>> boxes = [[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]
+            >>> scores = [0.8, 0.9, 0.5]
+            >>> ops.non_max_suppression_v3(boxes, scores, 3, 0.5, 0.0).numpy()
+            array([1, 2], dtype=int32)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV3
         """
@@ -1523,12 +1636,12 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
 
     @property
     def selected_indices(self) -> Output[Int32]:
-        """A tensor of int32."""
+        """The picked rows of `boxes`, best first."""
         return self.op.outputs[0]
 
 
 class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
-    """The op `NonMaxSuppressionV4`."""
+    """Picks the best boxes that overlap little (NMS), and can pad the indices to a fixed length."""
 
     OP_NAME = "NonMaxSuppressionV4"
     __match_args__ = (
@@ -1558,7 +1671,8 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV4:
-        """Builds the op `NonMaxSuppressionV4`.
+        """Picks the best boxes that overlap little (NMS), and can pad the indices to a
+        fixed length.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1595,7 +1709,7 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
 
 
 class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
-    """The op `NonMaxSuppressionV5`."""
+    """Picks the best boxes with their scores, and can lower the scores of overlapping ones (soft NMS)."""
 
     OP_NAME = "NonMaxSuppressionV5"
     __match_args__ = (
@@ -1628,7 +1742,8 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
         pad_to_max_output_size: bool = False,
         name: str | None = None,
     ) -> NonMaxSuppressionV5[T_Float16Or32]:
-        """Builds the op `NonMaxSuppressionV5`.
+        """Picks the best boxes with their scores, and can lower the scores of
+        overlapping ones (soft NMS).
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1671,7 +1786,7 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
 
 
 class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
-    """The op `NonMaxSuppressionWithOverlaps`."""
+    """Picks the best boxes that overlap little (NMS), given a matrix of their overlaps."""
 
     __slots__ = ()
     OP_NAME = "NonMaxSuppressionWithOverlaps"
@@ -1700,7 +1815,8 @@ class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> NonMaxSuppressionWithOverlaps:
-        """Builds the op `NonMaxSuppressionWithOverlaps`.
+        """Picks the best boxes that overlap little (NMS), given a matrix of their
+        overlaps.
 
         Outputs:
             selected_indices: A tensor of int32.
@@ -1727,7 +1843,7 @@ class NonMaxSuppressionWithOverlaps(OperandOp[Int32]):
 
 
 class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedResizeBilinear`."""
+    """Resizes quantized images by bilinear interpolation, keeping their range."""
 
     OP_NAME = "QuantizedResizeBilinear"
     __match_args__ = ("images", "size", "min", "max")
@@ -1751,7 +1867,7 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> QuantizedResizeBilinear[T_Float32_QInt32_QUInt8]:
-        """Builds the op `QuantizedResizeBilinear`.
+        """Resizes quantized images by bilinear interpolation, keeping their range.
 
         Outputs:
             resized_images: A tensor of dtype `T`.
@@ -1791,7 +1907,7 @@ class QuantizedResizeBilinear(TupleOp[Output[D], Output[Float32], Output[Float32
 
 
 class RGBToHSV(OperandOp[D]):
-    """The op `RGBToHSV`."""
+    """Converts pixels from RGB to hue, saturation and value (HSV), all from 0 to 1."""
 
     __slots__ = ()
     OP_NAME = "RGBToHSV"
@@ -1803,7 +1919,7 @@ class RGBToHSV(OperandOp[D]):
     def create(
         scope: Scope, images: OperandLike[T_Float], *, name: str | None = None
     ) -> RGBToHSV[T_Float]:
-        """Builds the op `RGBToHSV`.
+        """Converts pixels from RGB to hue, saturation and value (HSV), all from 0 to 1.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -1824,7 +1940,7 @@ class RGBToHSV(OperandOp[D]):
 
 
 class RandomCrop(OperandOp[D]):
-    """The op `RandomCrop`."""
+    """Cuts a window of a given height and width from a random place in an image, and is removed."""
 
     __slots__ = ()
     OP_NAME = "RandomCrop"
@@ -1846,7 +1962,8 @@ class RandomCrop(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomCrop[T_Signed_Float32Or64_UInt8]:
-        """Builds the stateful op `RandomCrop`.
+        """Cuts a window of a given height and width from a random place in an image,
+        and is removed.
 
         Removed in GraphDef version 8.
 
@@ -1869,7 +1986,7 @@ class RandomCrop(OperandOp[D]):
 
 
 class ResizeArea(OperandOp[Float32]):
-    """The op `ResizeArea`."""
+    """Resizes images by averaging the pixels that each new pixel covers."""
 
     __slots__ = ()
     OP_NAME = "ResizeArea"
@@ -1888,7 +2005,7 @@ class ResizeArea(OperandOp[Float32]):
         align_corners: bool = False,
         name: str | None = None,
     ) -> ResizeArea:
-        """Builds the op `ResizeArea`.
+        """Resizes images by averaging the pixels that each new pixel covers.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -1912,7 +2029,7 @@ class ResizeArea(OperandOp[Float32]):
 
 
 class ResizeBicubic(OperandOp[Float32]):
-    """The op `ResizeBicubic`."""
+    """Resizes images by bicubic interpolation, giving float32."""
 
     __slots__ = ()
     OP_NAME = "ResizeBicubic"
@@ -1933,10 +2050,25 @@ class ResizeBicubic(OperandOp[Float32]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubic:
-        """Builds the op `ResizeBicubic`.
+        """Resizes images by bicubic interpolation, giving float32.
+
+        The result can overshoot the range of the input.
+
+        Args:
+            images: Shape [batch, height, width, channels].
+            size: The new height and width, as a vector.
+            align_corners: Whether the corner pixels of input and output coincide.
+            half_pixel_centers: Whether to sample at pixel centers, as most image
+                libraries do. It excludes `align_corners`.
 
         Outputs:
-            resized_images: A tensor of float32.
+            resized_images: Shape [batch, new height, new width, channels]. A tensor of
+                float32.
+
+        Example:
+            >>> images = np.zeros((1, 2, 2, 3), np.uint8)
+            >>> ops.resize_bicubic(images, [4, 6]).numpy().shape
+            (1, 4, 6, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBicubic
         """
@@ -1954,12 +2086,12 @@ class ResizeBicubic(OperandOp[Float32]):
 
     @property
     def resized_images(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """Shape [batch, new height, new width, channels]."""
         return self.op.outputs[0]
 
 
 class ResizeBicubicGrad(OperandOp[D]):
-    """The op `ResizeBicubicGrad`."""
+    """Computes the gradient of `ResizeBicubic` for its images."""
 
     __slots__ = ()
     OP_NAME = "ResizeBicubicGrad"
@@ -1980,7 +2112,7 @@ class ResizeBicubicGrad(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBicubicGrad[T_Float32Or64]:
-        """Builds the op `ResizeBicubicGrad`.
+        """Computes the gradient of `ResizeBicubic` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBicubicGrad
         """
@@ -2003,7 +2135,7 @@ class ResizeBicubicGrad(OperandOp[D]):
 
 
 class ResizeBilinear(OperandOp[Float32]):
-    """The op `ResizeBilinear`."""
+    """Resizes images by bilinear interpolation, giving float32."""
 
     __slots__ = ()
     OP_NAME = "ResizeBilinear"
@@ -2024,10 +2156,26 @@ class ResizeBilinear(OperandOp[Float32]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinear:
-        """Builds the op `ResizeBilinear`.
+        """Resizes images by bilinear interpolation, giving float32.
+
+        Args:
+            images: Shape [batch, height, width, channels].
+            size: The new height and width, as a vector.
+            align_corners: Whether the corner pixels of input and output coincide.
+            half_pixel_centers: Whether to sample at pixel centers, as most image
+                libraries do. It excludes `align_corners`.
 
         Outputs:
-            resized_images: A tensor of float32.
+            resized_images: Shape [batch, new height, new width, channels]. A tensor of
+                float32.
+
+        Example:
+            >>> row = np.float32([0, 4]).reshape(1, 1, 2, 1)
+            >>> ops.resize_bilinear(row, [1, 4]).numpy().ravel().tolist()
+            [0.0, 2.0, 4.0, 4.0]
+            >>> wide = ops.resize_bilinear(row, [1, 4], half_pixel_centers=True)
+            >>> wide.numpy().ravel().tolist()
+            [0.0, 1.0, 3.0, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBilinear
         """
@@ -2045,12 +2193,12 @@ class ResizeBilinear(OperandOp[Float32]):
 
     @property
     def resized_images(self) -> Output[Float32]:
-        """A tensor of float32."""
+        """Shape [batch, new height, new width, channels]."""
         return self.op.outputs[0]
 
 
 class ResizeBilinearGrad(OperandOp[D]):
-    """The op `ResizeBilinearGrad`."""
+    """Computes the gradient of `ResizeBilinear` for its images."""
 
     __slots__ = ()
     OP_NAME = "ResizeBilinearGrad"
@@ -2071,7 +2219,7 @@ class ResizeBilinearGrad(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeBilinearGrad[T_Float]:
-        """Builds the op `ResizeBilinearGrad`.
+        """Computes the gradient of `ResizeBilinear` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeBilinearGrad
         """
@@ -2094,7 +2242,7 @@ class ResizeBilinearGrad(OperandOp[D]):
 
 
 class ResizeNearestNeighbor(OperandOp[D]):
-    """The op `ResizeNearestNeighbor`."""
+    """Resizes images by copying the nearest pixel, keeping their dtype."""
 
     __slots__ = ()
     OP_NAME = "ResizeNearestNeighbor"
@@ -2115,7 +2263,22 @@ class ResizeNearestNeighbor(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighbor[T_Real_but_UInt32Or64]:
-        """Builds the op `ResizeNearestNeighbor`.
+        """Resizes images by copying the nearest pixel, keeping their dtype.
+
+        Args:
+            images: Shape [batch, height, width, channels].
+            size: The new height and width, as a vector.
+            align_corners: Whether the corner pixels of input and output coincide.
+            half_pixel_centers: Whether to sample at pixel centers, as most image
+                libraries do. It excludes `align_corners`.
+
+        Outputs:
+            resized_images: Shape [batch, new height, new width, channels].
+
+        Example:
+            >>> row = np.int32([1, 2]).reshape(1, 1, 2, 1)
+            >>> ops.resize_nearest_neighbor(row, [1, 4]).numpy().ravel().tolist()
+            [1, 1, 2, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeNearestNeighbor
         """
@@ -2133,12 +2296,12 @@ class ResizeNearestNeighbor(OperandOp[D]):
 
     @property
     def resized_images(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Shape [batch, new height, new width, channels]."""
         return self.op.outputs[0]
 
 
 class ResizeNearestNeighborGrad(OperandOp[D]):
-    """The op `ResizeNearestNeighborGrad`."""
+    """Computes the gradient of `ResizeNearestNeighbor` for its images."""
 
     __slots__ = ()
     OP_NAME = "ResizeNearestNeighborGrad"
@@ -2159,7 +2322,7 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
         half_pixel_centers: bool = False,
         name: str | None = None,
     ) -> ResizeNearestNeighborGrad[T_Float_Int8Or32_UInt8]:
-        """Builds the op `ResizeNearestNeighborGrad`.
+        """Computes the gradient of `ResizeNearestNeighbor` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResizeNearestNeighborGrad
         """
@@ -2184,7 +2347,7 @@ class ResizeNearestNeighborGrad(OperandOp[D]):
 
 
 class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]]):
-    """The op `SampleDistortedBoundingBox`."""
+    """Picks a random crop over an object, with `min_object_covered` as an attr; use `SampleDistortedBoundingBoxV2`."""
 
     OP_NAME = "SampleDistortedBoundingBox"
     __match_args__ = ("image_size", "bounding_boxes")
@@ -2214,7 +2377,8 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBox[T_Signed_UInt8]:
-        """Builds the stateful op `SampleDistortedBoundingBox`.
+        """Picks a random crop over an object, with `min_object_covered` as an attr; use
+        `SampleDistortedBoundingBoxV2`.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -2260,7 +2424,7 @@ class SampleDistortedBoundingBox(TupleOp[Output[D], Output[D], Output[Float32]])
 
 
 class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]]):
-    """The op `SampleDistortedBoundingBoxV2`."""
+    """Picks a random crop of an image that covers enough of one of its objects' boxes."""
 
     OP_NAME = "SampleDistortedBoundingBoxV2"
     __match_args__ = ("image_size", "bounding_boxes", "min_object_covered")
@@ -2290,7 +2454,8 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> SampleDistortedBoundingBoxV2[T_Signed_UInt8]:
-        """Builds the stateful op `SampleDistortedBoundingBoxV2`.
+        """Picks a random crop of an image that covers enough of one of its objects'
+        boxes.
 
         Outputs:
             begin: A tensor of dtype `T`.
@@ -2336,7 +2501,7 @@ class SampleDistortedBoundingBoxV2(TupleOp[Output[D], Output[D], Output[Float32]
 
 
 class ScaleAndTranslate(OperandOp[Float32]):
-    """The op `ScaleAndTranslate`."""
+    """Scales and shifts images, resampling with a Lanczos, Gaussian or other kernel that can antialias."""
 
     __slots__ = ()
     OP_NAME = "ScaleAndTranslate"
@@ -2361,7 +2526,8 @@ class ScaleAndTranslate(OperandOp[Float32]):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslate:
-        """Builds the op `ScaleAndTranslate`.
+        """Scales and shifts images, resampling with a Lanczos, Gaussian or other kernel
+        that can antialias.
 
         Outputs:
             resized_images: A tensor of float32.
@@ -2388,7 +2554,7 @@ class ScaleAndTranslate(OperandOp[Float32]):
 
 
 class ScaleAndTranslateGrad(OperandOp[Float32]):
-    """The op `ScaleAndTranslateGrad`."""
+    """Computes the gradient of `ScaleAndTranslate` for its images."""
 
     __slots__ = ()
     OP_NAME = "ScaleAndTranslateGrad"
@@ -2413,7 +2579,7 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
         antialias: bool = True,
         name: str | None = None,
     ) -> ScaleAndTranslateGrad:
-        """Builds the op `ScaleAndTranslateGrad`.
+        """Computes the gradient of `ScaleAndTranslate` for its images.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ScaleAndTranslateGrad
         """
@@ -2439,7 +2605,7 @@ class ScaleAndTranslateGrad(OperandOp[Float32]):
 class StatelessSampleDistortedBoundingBox(
     TupleOp[Output[D], Output[D], Output[Float32]]
 ):
-    """The op `StatelessSampleDistortedBoundingBox`."""
+    """Picks a random crop that covers enough of an object's box, the same for the same `seed`."""
 
     OP_NAME = "StatelessSampleDistortedBoundingBox"
     __match_args__ = ("image_size", "bounding_boxes", "min_object_covered", "seed")
@@ -2467,7 +2633,8 @@ class StatelessSampleDistortedBoundingBox(
         use_image_if_no_bounding_boxes: bool = False,
         name: str | None = None,
     ) -> StatelessSampleDistortedBoundingBox[T_Signed_UInt8]:
-        """Builds the op `StatelessSampleDistortedBoundingBox`.
+        """Picks a random crop that covers enough of an object's box, the same for the
+        same `seed`.
 
         Outputs:
             begin: A tensor of dtype `T`.

@@ -35,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class FileSystemSetConfiguration(NoOutputOp):
-    """The op `FileSystemSetConfiguration`."""
+    """Sets an option, by `key` and `value`, of the file system that serves a URI `scheme`."""
 
     __slots__ = ()
     OP_NAME = "FileSystemSetConfiguration"
@@ -54,7 +54,8 @@ class FileSystemSetConfiguration(NoOutputOp):
         *,
         name: str | None = None,
     ) -> FileSystemSetConfiguration:
-        """Builds the stateful op `FileSystemSetConfiguration`.
+        """Sets an option, by `key` and `value`, of the file system that serves a URI
+        `scheme`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FileSystemSetConfiguration
         """
@@ -71,7 +72,7 @@ class FileSystemSetConfiguration(NoOutputOp):
 
 
 class FixedLengthRecordReader(OperandOp[String]):
-    """The op `FixedLengthRecordReader`."""
+    """Creates a reader of equal-sized records with a reference handle, and is removed; use `FixedLengthRecordReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordReader"
@@ -99,7 +100,8 @@ class FixedLengthRecordReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReader:
-        """Builds the stateful op `FixedLengthRecordReader`.
+        """Creates a reader of equal-sized records with a reference handle, and is
+        removed; use `FixedLengthRecordReaderV2`.
 
         Removed in GraphDef version 26; use FixedLengthRecordReaderV2.
 
@@ -127,7 +129,7 @@ class FixedLengthRecordReader(OperandOp[String]):
 
 
 class FixedLengthRecordReaderV2(OperandOp[Resource]):
-    """The op `FixedLengthRecordReaderV2`."""
+    """Creates a reader that cuts files, which may be compressed, into records of equal size."""
 
     __slots__ = ()
     OP_NAME = "FixedLengthRecordReaderV2"
@@ -154,7 +156,8 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> FixedLengthRecordReaderV2:
-        """Builds the stateful op `FixedLengthRecordReaderV2`.
+        """Creates a reader that cuts files, which may be compressed, into records of
+        equal size.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -183,7 +186,7 @@ class FixedLengthRecordReaderV2(OperandOp[Resource]):
 
 
 class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
-    """The op `GenerateVocabRemapping`."""
+    """Finds, for each word in a new vocabulary file, its line in an old one, or -1."""
 
     OP_NAME = "GenerateVocabRemapping"
     __match_args__ = ("new_vocab_file", "old_vocab_file")
@@ -205,7 +208,7 @@ class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
         old_vocab_size: int = -1,
         name: str | None = None,
     ) -> GenerateVocabRemapping:
-        """Builds the op `GenerateVocabRemapping`.
+        """Finds, for each word in a new vocabulary file, its line in an old one, or -1.
 
         Args:
             new_vocab_offset: At least 0.
@@ -241,7 +244,7 @@ class GenerateVocabRemapping(TupleOp[Output[Int64], Output[Int32]]):
 
 
 class IdentityReader(OperandOp[String]):
-    """The op `IdentityReader`."""
+    """Creates a reader that echoes queued strings, with a reference handle, and is removed; use `IdentityReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "IdentityReader"
@@ -259,7 +262,8 @@ class IdentityReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReader:
-        """Builds the stateful op `IdentityReader`.
+        """Creates a reader that echoes queued strings, with a reference handle, and is
+        removed; use `IdentityReaderV2`.
 
         Removed in GraphDef version 26; use IdentityReaderV2.
 
@@ -283,7 +287,7 @@ class IdentityReader(OperandOp[String]):
 
 
 class IdentityReaderV2(OperandOp[Resource]):
-    """The op `IdentityReaderV2`."""
+    """Creates a reader that gives back each queued string as both key and value."""
 
     __slots__ = ()
     OP_NAME = "IdentityReaderV2"
@@ -300,7 +304,7 @@ class IdentityReaderV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> IdentityReaderV2:
-        """Builds the stateful op `IdentityReaderV2`.
+        """Creates a reader that gives back each queued string as both key and value.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -322,7 +326,7 @@ class IdentityReaderV2(OperandOp[Resource]):
 
 
 class LMDBReader(OperandOp[String]):
-    """The op `LMDBReader`."""
+    """Fails when it runs, instead of giving a reference handle to a reader of LMDB files."""
 
     __slots__ = ()
     OP_NAME = "LMDBReader"
@@ -339,7 +343,8 @@ class LMDBReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> LMDBReader:
-        """Builds the stateful op `LMDBReader`.
+        """Fails when it runs, instead of giving a reference handle to a reader of LMDB
+        files.
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -361,7 +366,7 @@ class LMDBReader(OperandOp[String]):
 
 
 class LoadAndRemapMatrix(OperandOp[Float32]):
-    """The op `LoadAndRemapMatrix`."""
+    """Reads a matrix from a checkpoint with its rows and columns rearranged, filling in new ones."""
 
     __slots__ = ()
     OP_NAME = "LoadAndRemapMatrix"
@@ -396,7 +401,8 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
         max_rows_in_memory: int = -1,
         name: str | None = None,
     ) -> LoadAndRemapMatrix:
-        """Builds the stateful op `LoadAndRemapMatrix`.
+        """Reads a matrix from a checkpoint with its rows and columns rearranged,
+        filling in new ones.
 
         Args:
             num_rows: At least 0.
@@ -428,7 +434,7 @@ class LoadAndRemapMatrix(OperandOp[Float32]):
 
 
 class MatchingFiles(OperandOp[String]):
-    """The op `MatchingFiles`."""
+    """Lists the paths that match glob patterns, in sorted order."""
 
     __slots__ = ()
     OP_NAME = "MatchingFiles"
@@ -440,7 +446,7 @@ class MatchingFiles(OperandOp[String]):
     def create(
         scope: Scope, pattern: OperandLike[String], *, name: str | None = None
     ) -> MatchingFiles:
-        """Builds the op `MatchingFiles`.
+        """Lists the paths that match glob patterns, in sorted order.
 
         Outputs:
             filenames: A tensor of string.
@@ -461,7 +467,7 @@ class MatchingFiles(OperandOp[String]):
 
 
 class MergeV2Checkpoints(NoOutputOp):
-    """The op `MergeV2Checkpoints`."""
+    """Merges the shards that several `SaveV2` ops wrote into one checkpoint."""
 
     __slots__ = ()
     OP_NAME = "MergeV2Checkpoints"
@@ -482,7 +488,7 @@ class MergeV2Checkpoints(NoOutputOp):
         allow_missing_files: bool = False,
         name: str | None = None,
     ) -> MergeV2Checkpoints:
-        """Builds the stateful op `MergeV2Checkpoints`.
+        """Merges the shards that several `SaveV2` ops wrote into one checkpoint.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MergeV2Checkpoints
         """
@@ -500,7 +506,7 @@ class MergeV2Checkpoints(NoOutputOp):
 
 
 class ReadFile(OperandOp[String]):
-    """The op `ReadFile`."""
+    """Reads all the bytes of a file into a scalar string."""
 
     __slots__ = ()
     OP_NAME = "ReadFile"
@@ -512,10 +518,18 @@ class ReadFile(OperandOp[String]):
     def create(
         scope: Scope, filename: OperandLike[String], *, name: str | None = None
     ) -> ReadFile:
-        """Builds the op `ReadFile`.
+        """Reads all the bytes of a file into a scalar string.
+
+        Args:
+            filename: The file's path, as a scalar.
 
         Outputs:
-            contents: A tensor of string.
+            contents: Its bytes, as a scalar. A tensor of string.
+
+        Example:
+            >>> _ = ops.write_file("note.txt", "hello")
+            >>> ops.read_file("note.txt").numpy().item()
+            b'hello'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReadFile
         """
@@ -528,12 +542,12 @@ class ReadFile(OperandOp[String]):
 
     @property
     def contents(self) -> Output[String]:
-        """A tensor of string."""
+        """Its bytes, as a scalar."""
         return self.op.outputs[0]
 
 
 class ReaderNumRecordsProduced(OperandOp[Int64]):
-    """The op `ReaderNumRecordsProduced`."""
+    """Counts the records that a reader has given so far, by a reference handle; use `ReaderNumRecordsProducedV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumRecordsProduced"
@@ -545,7 +559,8 @@ class ReaderNumRecordsProduced(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumRecordsProduced:
-        """Builds the op `ReaderNumRecordsProduced`.
+        """Counts the records that a reader has given so far, by a reference handle; use
+        `ReaderNumRecordsProducedV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -571,7 +586,7 @@ class ReaderNumRecordsProduced(OperandOp[Int64]):
 
 
 class ReaderNumRecordsProducedV2(OperandOp[Int64]):
-    """The op `ReaderNumRecordsProducedV2`."""
+    """Counts the records that a reader has given so far."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumRecordsProducedV2"
@@ -583,7 +598,7 @@ class ReaderNumRecordsProducedV2(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumRecordsProducedV2:
-        """Builds the stateful op `ReaderNumRecordsProducedV2`.
+        """Counts the records that a reader has given so far.
 
         Outputs:
             records_produced: A tensor of int64.
@@ -606,7 +621,7 @@ class ReaderNumRecordsProducedV2(OperandOp[Int64]):
 
 
 class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
-    """The op `ReaderNumWorkUnitsCompleted`."""
+    """Counts the files or other queued items that a reader has finished, by a reference handle; use `ReaderNumWorkUnitsCompletedV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumWorkUnitsCompleted"
@@ -618,7 +633,8 @@ class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompleted:
-        """Builds the op `ReaderNumWorkUnitsCompleted`.
+        """Counts the files or other queued items that a reader has finished, by a
+        reference handle; use `ReaderNumWorkUnitsCompletedV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -644,7 +660,7 @@ class ReaderNumWorkUnitsCompleted(OperandOp[Int64]):
 
 
 class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
-    """The op `ReaderNumWorkUnitsCompletedV2`."""
+    """Counts the files or other queued items that a reader has finished."""
 
     __slots__ = ()
     OP_NAME = "ReaderNumWorkUnitsCompletedV2"
@@ -656,7 +672,7 @@ class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderNumWorkUnitsCompletedV2:
-        """Builds the stateful op `ReaderNumWorkUnitsCompletedV2`.
+        """Counts the files or other queued items that a reader has finished.
 
         Outputs:
             units_completed: A tensor of int64.
@@ -679,7 +695,7 @@ class ReaderNumWorkUnitsCompletedV2(OperandOp[Int64]):
 
 
 class ReaderRead(TupleOp[Output[String], Output[String]]):
-    """The op `ReaderRead`."""
+    """Reads one record and its key with a reader, taking file names from a queue, by reference handles; use `ReaderReadV2`."""
 
     OP_NAME = "ReaderRead"
     __match_args__ = ("reader_handle", "queue_handle")
@@ -695,7 +711,8 @@ class ReaderRead(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderRead:
-        """Builds the op `ReaderRead`.
+        """Reads one record and its key with a reader, taking file names from a queue,
+        by reference handles; use `ReaderReadV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -727,7 +744,7 @@ class ReaderRead(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
-    """The op `ReaderReadUpTo`."""
+    """Reads at most `num_records` records with a reader, taking file names from a queue, by reference handles; use `ReaderReadUpToV2`."""
 
     OP_NAME = "ReaderReadUpTo"
     __match_args__ = ("reader_handle", "queue_handle", "num_records")
@@ -745,7 +762,8 @@ class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderReadUpTo:
-        """Builds the op `ReaderReadUpTo`.
+        """Reads at most `num_records` records with a reader, taking file names from a
+        queue, by reference handles; use `ReaderReadUpToV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -778,7 +796,7 @@ class ReaderReadUpTo(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
-    """The op `ReaderReadUpToV2`."""
+    """Reads at most `num_records` records with a reader, taking file names from a queue."""
 
     OP_NAME = "ReaderReadUpToV2"
     __match_args__ = ("reader_handle", "queue_handle", "num_records")
@@ -796,7 +814,8 @@ class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderReadUpToV2:
-        """Builds the stateful op `ReaderReadUpToV2`.
+        """Reads at most `num_records` records with a reader, taking file names from a
+        queue.
 
         Outputs:
             keys: A tensor of string.
@@ -825,7 +844,7 @@ class ReaderReadUpToV2(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReadV2(TupleOp[Output[String], Output[String]]):
-    """The op `ReaderReadV2`."""
+    """Reads one record and its key with a reader, taking file names from a queue."""
 
     OP_NAME = "ReaderReadV2"
     __match_args__ = ("reader_handle", "queue_handle")
@@ -841,7 +860,7 @@ class ReaderReadV2(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> ReaderReadV2:
-        """Builds the stateful op `ReaderReadV2`.
+        """Reads one record and its key with a reader, taking file names from a queue.
 
         Outputs:
             key: A tensor of string.
@@ -869,7 +888,7 @@ class ReaderReadV2(TupleOp[Output[String], Output[String]]):
 
 
 class ReaderReset(NoOutputOp):
-    """The op `ReaderReset`."""
+    """Makes a reader forget its position and its counts, by a reference handle; use `ReaderResetV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderReset"
@@ -881,7 +900,8 @@ class ReaderReset(NoOutputOp):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderReset:
-        """Builds the op `ReaderReset`.
+        """Makes a reader forget its position and its counts, by a reference handle; use
+        `ReaderResetV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -897,7 +917,7 @@ class ReaderReset(NoOutputOp):
 
 
 class ReaderResetV2(NoOutputOp):
-    """The op `ReaderResetV2`."""
+    """Makes a reader forget its position and its counts."""
 
     __slots__ = ()
     OP_NAME = "ReaderResetV2"
@@ -909,7 +929,7 @@ class ReaderResetV2(NoOutputOp):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderResetV2:
-        """Builds the stateful op `ReaderResetV2`.
+        """Makes a reader forget its position and its counts.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderResetV2
         """
@@ -922,7 +942,7 @@ class ReaderResetV2(NoOutputOp):
 
 
 class ReaderRestoreState(NoOutputOp):
-    """The op `ReaderRestoreState`."""
+    """Puts a reader back at a position that was saved as a string, by a reference handle; use `ReaderRestoreStateV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderRestoreState"
@@ -939,7 +959,8 @@ class ReaderRestoreState(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ReaderRestoreState:
-        """Builds the op `ReaderRestoreState`.
+        """Puts a reader back at a position that was saved as a string, by a reference
+        handle; use `ReaderRestoreStateV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -956,7 +977,7 @@ class ReaderRestoreState(NoOutputOp):
 
 
 class ReaderRestoreStateV2(NoOutputOp):
-    """The op `ReaderRestoreStateV2`."""
+    """Puts a reader back at a position that was saved as a string."""
 
     __slots__ = ()
     OP_NAME = "ReaderRestoreStateV2"
@@ -973,7 +994,7 @@ class ReaderRestoreStateV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ReaderRestoreStateV2:
-        """Builds the stateful op `ReaderRestoreStateV2`.
+        """Puts a reader back at a position that was saved as a string.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReaderRestoreStateV2
         """
@@ -987,7 +1008,7 @@ class ReaderRestoreStateV2(NoOutputOp):
 
 
 class ReaderSerializeState(OperandOp[String]):
-    """The op `ReaderSerializeState`."""
+    """Saves a reader's position as a string, by a reference handle; use `ReaderSerializeStateV2`."""
 
     __slots__ = ()
     OP_NAME = "ReaderSerializeState"
@@ -999,7 +1020,8 @@ class ReaderSerializeState(OperandOp[String]):
     def create(
         scope: Scope, reader_handle: Operand[String], *, name: str | None = None
     ) -> ReaderSerializeState:
-        """Builds the op `ReaderSerializeState`.
+        """Saves a reader's position as a string, by a reference handle; use
+        `ReaderSerializeStateV2`.
 
         Args:
             reader_handle: A mutable tensor of string.
@@ -1023,7 +1045,7 @@ class ReaderSerializeState(OperandOp[String]):
 
 
 class ReaderSerializeStateV2(OperandOp[String]):
-    """The op `ReaderSerializeStateV2`."""
+    """Saves a reader's position as a string."""
 
     __slots__ = ()
     OP_NAME = "ReaderSerializeStateV2"
@@ -1035,7 +1057,7 @@ class ReaderSerializeStateV2(OperandOp[String]):
     def create(
         scope: Scope, reader_handle: Operand[Resource], *, name: str | None = None
     ) -> ReaderSerializeStateV2:
-        """Builds the stateful op `ReaderSerializeStateV2`.
+        """Saves a reader's position as a string.
 
         Outputs:
             state: A tensor of string.
@@ -1056,7 +1078,7 @@ class ReaderSerializeStateV2(OperandOp[String]):
 
 
 class Restore(OperandOp[D]):
-    """The op `Restore`."""
+    """Reads one tensor from a checkpoint in the old V1 format; use `RestoreV2`."""
 
     __slots__ = ()
     OP_NAME = "Restore"
@@ -1077,7 +1099,7 @@ class Restore(OperandOp[D]):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> Restore[Dt_Any]:
-        """Builds the stateful op `Restore`.
+        """Reads one tensor from a checkpoint in the old V1 format; use `RestoreV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Restore
         """
@@ -1098,7 +1120,7 @@ class Restore(OperandOp[D]):
 
 
 class RestoreSlice(OperandOp[D]):
-    """The op `RestoreSlice`."""
+    """Reads a slice of one tensor from a checkpoint in the old V1 format; use `RestoreV2`."""
 
     __slots__ = ()
     OP_NAME = "RestoreSlice"
@@ -1121,7 +1143,8 @@ class RestoreSlice(OperandOp[D]):
         preferred_shard: int = -1,
         name: str | None = None,
     ) -> RestoreSlice[Dt_Any]:
-        """Builds the stateful op `RestoreSlice`.
+        """Reads a slice of one tensor from a checkpoint in the old V1 format; use
+        `RestoreV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RestoreSlice
         """
@@ -1143,7 +1166,7 @@ class RestoreSlice(OperandOp[D]):
 
 
 class RestoreV2(ListOp[Any]):
-    """The op `RestoreV2`."""
+    """Loads named tensors, or slices of them, from a checkpoint."""
 
     OP_NAME = "RestoreV2"
     __match_args__ = ("prefix", "tensor_names", "shape_and_slices")
@@ -1163,13 +1186,24 @@ class RestoreV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> RestoreV2:
-        """Builds the stateful op `RestoreV2`.
+        """Loads named tensors, or slices of them, from a checkpoint.
 
         Args:
-            dtypes: Its length is at least 1.
+            prefix: The path that the checkpoint's files start with, as a scalar.
+            tensor_names: A vector with a name for each tensor.
+            shape_and_slices: For each name, "" for a whole tensor, or a shape and a
+                slice such as "4 2 0,2:-".
+            dtypes: The dtype that each tensor was saved with. Its length is at least 1.
 
         Outputs:
-            tensors: A list of tensors of dtypes `dtypes`, at least 1.
+            tensors: One tensor for each name. A list of tensors of dtypes `dtypes`, at
+                least 1.
+
+        Example:
+            >>> _ = ops.save_v2("./ckpt", ["w"], [""], [[1, 2]])
+            >>> (w,) = ops.restore_v2("./ckpt", ["w"], [""], [Int32])
+            >>> w.numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RestoreV2
         """
@@ -1185,12 +1219,12 @@ class RestoreV2(ListOp[Any]):
 
     @property
     def tensors(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `dtypes`, at least 1."""
+        """One tensor for each name."""
         return self.op.outputs
 
 
 class Save(NoOutputOp):
-    """The op `Save`."""
+    """Writes named tensors to a checkpoint in the old V1 format; use `SaveV2`."""
 
     __slots__ = ()
     OP_NAME = "Save"
@@ -1209,7 +1243,7 @@ class Save(NoOutputOp):
         *,
         name: str | None = None,
     ) -> Save:
-        """Builds the stateful op `Save`.
+        """Writes named tensors to a checkpoint in the old V1 format; use `SaveV2`.
 
         Args:
             data: A list of tensors of dtypes `T`, at least 1.
@@ -1227,7 +1261,7 @@ class Save(NoOutputOp):
 
 
 class SaveSlices(NoOutputOp):
-    """The op `SaveSlices`."""
+    """Writes slices of named tensors to a checkpoint in the old V1 format; use `SaveV2`."""
 
     __slots__ = ()
     OP_NAME = "SaveSlices"
@@ -1248,7 +1282,8 @@ class SaveSlices(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SaveSlices:
-        """Builds the stateful op `SaveSlices`.
+        """Writes slices of named tensors to a checkpoint in the old V1 format; use
+        `SaveV2`.
 
         Args:
             data: A list of tensors of dtypes `T`, at least 1.
@@ -1267,7 +1302,7 @@ class SaveSlices(NoOutputOp):
 
 
 class SaveV2(NoOutputOp):
-    """The op `SaveV2`."""
+    """Writes named tensors, or slices of them, to a checkpoint."""
 
     __slots__ = ()
     OP_NAME = "SaveV2"
@@ -1288,10 +1323,20 @@ class SaveV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SaveV2:
-        """Builds the stateful op `SaveV2`.
+        """Writes named tensors, or slices of them, to a checkpoint.
 
         Args:
-            tensors: A list of tensors of dtypes `dtypes`, at least 1.
+            prefix: The path that the checkpoint's files start with, as a scalar.
+            tensor_names: A vector with a name for each tensor.
+            shape_and_slices: For each name, "" for a whole tensor, or a shape and a
+                slice such as "4 2 0,2:-".
+            tensors: The tensors to save. A list of tensors of dtypes `dtypes`, at least
+                1.
+
+        Example:
+            >>> _ = ops.save_v2("./saved", ["w"], [""], [[1, 2]])
+            >>> ops.matching_files("saved.index").numpy().shape
+            (1,)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SaveV2
         """
@@ -1307,7 +1352,7 @@ class SaveV2(NoOutputOp):
 
 
 class ShardedFilename(OperandOp[String]):
-    """The op `ShardedFilename`."""
+    """Builds the file name of one shard, such as `base-00001-of-00004`."""
 
     __slots__ = ()
     OP_NAME = "ShardedFilename"
@@ -1326,7 +1371,7 @@ class ShardedFilename(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ShardedFilename:
-        """Builds the op `ShardedFilename`.
+        """Builds the file name of one shard, such as `base-00001-of-00004`.
 
         Outputs:
             filename: A tensor of string.
@@ -1349,7 +1394,7 @@ class ShardedFilename(OperandOp[String]):
 
 
 class ShardedFilespec(OperandOp[String]):
-    """The op `ShardedFilespec`."""
+    """Builds the glob pattern for all of a file's shards, such as `base-?????-of-00004`."""
 
     __slots__ = ()
     OP_NAME = "ShardedFilespec"
@@ -1366,7 +1411,8 @@ class ShardedFilespec(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ShardedFilespec:
-        """Builds the op `ShardedFilespec`.
+        """Builds the glob pattern for all of a file's shards, such as
+        `base-?????-of-00004`.
 
         Outputs:
             filename: A tensor of string.
@@ -1388,7 +1434,7 @@ class ShardedFilespec(OperandOp[String]):
 
 
 class TFRecordReader(OperandOp[String]):
-    """The op `TFRecordReader`."""
+    """Creates a reader of TFRecord files with a reference handle, and is removed; use `TFRecordReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "TFRecordReader"
@@ -1408,7 +1454,8 @@ class TFRecordReader(OperandOp[String]):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReader:
-        """Builds the stateful op `TFRecordReader`.
+        """Creates a reader of TFRecord files with a reference handle, and is removed;
+        use `TFRecordReaderV2`.
 
         Removed in GraphDef version 26; use TFRecordReaderV2.
 
@@ -1433,7 +1480,7 @@ class TFRecordReader(OperandOp[String]):
 
 
 class TFRecordReaderV2(OperandOp[Resource]):
-    """The op `TFRecordReaderV2`."""
+    """Creates a reader that gives the records of TFRecord files one by one."""
 
     __slots__ = ()
     OP_NAME = "TFRecordReaderV2"
@@ -1452,7 +1499,7 @@ class TFRecordReaderV2(OperandOp[Resource]):
         compression_type: str | bytes = "",
         name: str | None = None,
     ) -> TFRecordReaderV2:
-        """Builds the stateful op `TFRecordReaderV2`.
+        """Creates a reader that gives the records of TFRecord files one by one.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1475,7 +1522,7 @@ class TFRecordReaderV2(OperandOp[Resource]):
 
 
 class TextLineReader(OperandOp[String]):
-    """The op `TextLineReader`."""
+    """Creates a reader of lines of text with a reference handle, and is removed; use `TextLineReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "TextLineReader"
@@ -1495,7 +1542,8 @@ class TextLineReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReader:
-        """Builds the stateful op `TextLineReader`.
+        """Creates a reader of lines of text with a reference handle, and is removed;
+        use `TextLineReaderV2`.
 
         Removed in GraphDef version 26; use TextLineReaderV2.
 
@@ -1520,7 +1568,7 @@ class TextLineReader(OperandOp[String]):
 
 
 class TextLineReaderV2(OperandOp[Resource]):
-    """The op `TextLineReaderV2`."""
+    """Creates a reader that gives the lines of text files one by one."""
 
     __slots__ = ()
     OP_NAME = "TextLineReaderV2"
@@ -1539,7 +1587,7 @@ class TextLineReaderV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TextLineReaderV2:
-        """Builds the stateful op `TextLineReaderV2`.
+        """Creates a reader that gives the lines of text files one by one.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1562,7 +1610,7 @@ class TextLineReaderV2(OperandOp[Resource]):
 
 
 class WholeFileReader(OperandOp[String]):
-    """The op `WholeFileReader`."""
+    """Creates a reader that gives each whole file as one record, keyed by its name, with a reference handle; use `WholeFileReaderV2`."""
 
     __slots__ = ()
     OP_NAME = "WholeFileReader"
@@ -1579,7 +1627,8 @@ class WholeFileReader(OperandOp[String]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReader:
-        """Builds the stateful op `WholeFileReader`.
+        """Creates a reader that gives each whole file as one record, keyed by its name,
+        with a reference handle; use `WholeFileReaderV2`.
 
         Outputs:
             reader_handle: A mutable tensor of string.
@@ -1601,7 +1650,7 @@ class WholeFileReader(OperandOp[String]):
 
 
 class WholeFileReaderV2(OperandOp[Resource]):
-    """The op `WholeFileReaderV2`."""
+    """Creates a reader that gives each whole file as one record, keyed by its name."""
 
     __slots__ = ()
     OP_NAME = "WholeFileReaderV2"
@@ -1618,7 +1667,7 @@ class WholeFileReaderV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> WholeFileReaderV2:
-        """Builds the stateful op `WholeFileReaderV2`.
+        """Creates a reader that gives each whole file as one record, keyed by its name.
 
         Outputs:
             reader_handle: A tensor of resource.
@@ -1640,7 +1689,7 @@ class WholeFileReaderV2(OperandOp[Resource]):
 
 
 class WriteFile(NoOutputOp):
-    """The op `WriteFile`."""
+    """Writes a scalar string to a file, replacing it and creating any missing folders."""
 
     __slots__ = ()
     OP_NAME = "WriteFile"
@@ -1657,7 +1706,17 @@ class WriteFile(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteFile:
-        """Builds the stateful op `WriteFile`.
+        """Writes a scalar string to a file, replacing it and creating any missing
+        folders.
+
+        Args:
+            filename: The file's path, as a scalar.
+            contents: The bytes to write, as a scalar.
+
+        Example:
+            >>> _ = ops.write_file("out/note.txt", "hello")
+            >>> ops.read_file("out/note.txt").numpy().item()
+            b'hello'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteFile
         """

@@ -42,7 +42,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BandedTriangularSolve(OperandOp[D]):
-    """The op `BandedTriangularSolve`."""
+    """Solves triangular linear systems whose matrices are stored as a few diagonal bands."""
 
     __slots__ = ()
     OP_NAME = "BandedTriangularSolve"
@@ -63,7 +63,8 @@ class BandedTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BandedTriangularSolve[T_Complex_Float16Or32Or64]:
-        """Builds the op `BandedTriangularSolve`.
+        """Solves triangular linear systems whose matrices are stored as a few diagonal
+        bands.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BandedTriangularSolve
         """
@@ -86,7 +87,7 @@ class BandedTriangularSolve(OperandOp[D]):
 
 
 class BatchCholesky(OperandOp[D]):
-    """The op `BatchCholesky`."""
+    """Was the batched Cholesky factorization, now removed; use `Cholesky`."""
 
     __slots__ = ()
     OP_NAME = "BatchCholesky"
@@ -99,7 +100,7 @@ class BatchCholesky(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float32Or64], *, name: str | None = None
     ) -> BatchCholesky[T_Float32Or64]:
-        """Builds the op `BatchCholesky`.
+        """Was the batched Cholesky factorization, now removed; use `Cholesky`.
 
         Removed in GraphDef version 13; use Cholesky.
 
@@ -119,7 +120,7 @@ class BatchCholesky(OperandOp[D]):
 
 
 class BatchCholeskyGrad(OperandOp[D]):
-    """The op `BatchCholeskyGrad`."""
+    """Was the gradient of the batched Cholesky factorization, now removed; use `CholeskyGrad`."""
 
     __slots__ = ()
     OP_NAME = "BatchCholeskyGrad"
@@ -137,7 +138,8 @@ class BatchCholeskyGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchCholeskyGrad[T_Float32Or64]:
-        """Builds the op `BatchCholeskyGrad`.
+        """Was the gradient of the batched Cholesky factorization, now removed; use
+        `CholeskyGrad`.
 
         Removed in GraphDef version 13; use CholeskyGrad.
 
@@ -158,7 +160,7 @@ class BatchCholeskyGrad(OperandOp[D]):
 
 
 class BatchMatrixDeterminant(OperandOp[D]):
-    """The op `BatchMatrixDeterminant`."""
+    """Was the batched determinant, now removed; use `MatrixDeterminant`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixDeterminant"
@@ -174,7 +176,7 @@ class BatchMatrixDeterminant(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchMatrixDeterminant[T_Complex_Float32Or64]:
-        """Builds the op `BatchMatrixDeterminant`.
+        """Was the batched determinant, now removed; use `MatrixDeterminant`.
 
         Removed in GraphDef version 13; use MatrixDeterminant.
 
@@ -194,7 +196,7 @@ class BatchMatrixDeterminant(OperandOp[D]):
 
 
 class BatchMatrixInverse(OperandOp[D]):
-    """The op `BatchMatrixInverse`."""
+    """Was the batched matrix inverse, now removed; use `MatrixInverse`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixInverse"
@@ -212,7 +214,7 @@ class BatchMatrixInverse(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixInverse[T_Float32Or64]:
-        """Builds the op `BatchMatrixInverse`.
+        """Was the batched matrix inverse, now removed; use `MatrixInverse`.
 
         Removed in GraphDef version 13; use MatrixInverse.
 
@@ -234,7 +236,7 @@ class BatchMatrixInverse(OperandOp[D]):
 
 
 class BatchMatrixSolve(OperandOp[D]):
-    """The op `BatchMatrixSolve`."""
+    """Was the batched solver of linear systems, now removed; use `MatrixSolve`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSolve"
@@ -254,7 +256,7 @@ class BatchMatrixSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixSolve[T_Float32Or64]:
-        """Builds the op `BatchMatrixSolve`.
+        """Was the batched solver of linear systems, now removed; use `MatrixSolve`.
 
         Removed in GraphDef version 13; use MatrixSolve.
 
@@ -277,7 +279,7 @@ class BatchMatrixSolve(OperandOp[D]):
 
 
 class BatchMatrixSolveLs(OperandOp[D]):
-    """The op `BatchMatrixSolveLs`."""
+    """Was the batched least-squares solver, now removed; use `MatrixSolveLs`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixSolveLs"
@@ -299,7 +301,7 @@ class BatchMatrixSolveLs(OperandOp[D]):
         fast: bool = True,
         name: str | None = None,
     ) -> BatchMatrixSolveLs[T_Float32Or64]:
-        """Builds the op `BatchMatrixSolveLs`.
+        """Was the batched least-squares solver, now removed; use `MatrixSolveLs`.
 
         Removed in GraphDef version 13; use MatrixSolveLs.
 
@@ -323,7 +325,7 @@ class BatchMatrixSolveLs(OperandOp[D]):
 
 
 class BatchMatrixTriangularSolve(OperandOp[D]):
-    """The op `BatchMatrixTriangularSolve`."""
+    """Was the batched solver of triangular systems, now removed; use `MatrixTriangularSolve`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatrixTriangularSolve"
@@ -347,7 +349,8 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> BatchMatrixTriangularSolve[T_Float32Or64]:
-        """Builds the op `BatchMatrixTriangularSolve`.
+        """Was the batched solver of triangular systems, now removed; use
+        `MatrixTriangularSolve`.
 
         Removed in GraphDef version 13; use MatrixTriangularSolve.
 
@@ -374,7 +377,7 @@ class BatchMatrixTriangularSolve(OperandOp[D]):
 
 
 class BatchSelfAdjointEig(OperandOp[D]):
-    """The op `BatchSelfAdjointEig`."""
+    """Was a batched symmetric eigendecomposition with one packed output, now removed; use `SelfAdjointEigV2`."""
 
     __slots__ = ()
     OP_NAME = "BatchSelfAdjointEig"
@@ -387,7 +390,8 @@ class BatchSelfAdjointEig(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float32Or64], *, name: str | None = None
     ) -> BatchSelfAdjointEig[T_Float32Or64]:
-        """Builds the op `BatchSelfAdjointEig`.
+        """Was a batched symmetric eigendecomposition with one packed output, now
+        removed; use `SelfAdjointEigV2`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -407,7 +411,7 @@ class BatchSelfAdjointEig(OperandOp[D]):
 
 
 class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
-    """The op `BatchSelfAdjointEigV2`."""
+    """Was a batched symmetric eigendecomposition with two outputs, now removed; use `SelfAdjointEigV2`."""
 
     OP_NAME = "BatchSelfAdjointEigV2"
     __match_args__ = ("input",)
@@ -424,7 +428,8 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
         compute_v: bool = True,
         name: str | None = None,
     ) -> BatchSelfAdjointEigV2[T_Float32Or64]:
-        """Builds the op `BatchSelfAdjointEigV2`.
+        """Was a batched symmetric eigendecomposition with two outputs, now removed; use
+        `SelfAdjointEigV2`.
 
         Removed in GraphDef version 13; use SelfAdjointEigV2.
 
@@ -455,7 +460,7 @@ class BatchSelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
 
 
 class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
-    """The op `BatchSvd`."""
+    """Was the batched singular value decomposition, now removed; use `Svd`."""
 
     OP_NAME = "BatchSvd"
     __match_args__ = ("input",)
@@ -474,7 +479,7 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> BatchSvd[T_Complex_Float32Or64]:
-        """Builds the op `BatchSvd`.
+        """Was the batched singular value decomposition, now removed; use `Svd`.
 
         Removed in GraphDef version 13; use Svd.
 
@@ -513,7 +518,7 @@ class BatchSvd(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class Cholesky(OperandOp[D]):
-    """The op `Cholesky`."""
+    """Factors each positive definite matrix into a lower triangle times its adjoint (Cholesky)."""
 
     __slots__ = ()
     OP_NAME = "Cholesky"
@@ -528,7 +533,20 @@ class Cholesky(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Cholesky[T_Complex_Float16Or32Or64]:
-        """Builds the op `Cholesky`.
+        """Factors each positive definite matrix into a lower triangle times its adjoint
+        (Cholesky).
+
+        A matrix that is not positive definite gives NaNs, not an error.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`. Only their lower triangles are read.
+
+        Outputs:
+            output: The lower triangular factors, in the same shape.
+
+        Example:
+            >>> ops.cholesky([[4.0, 2.0], [2.0, 10.0]]).numpy().tolist()
+            [[2.0, 0.0], [1.0, 3.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cholesky
         """
@@ -541,12 +559,12 @@ class Cholesky(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The lower triangular factors, in the same shape."""
         return self.op.outputs[0]
 
 
 class CholeskyGrad(OperandOp[D]):
-    """The op `CholeskyGrad`."""
+    """Gives the gradient of `Cholesky` from its factor `l` and that factor's gradient."""
 
     __slots__ = ()
     OP_NAME = "CholeskyGrad"
@@ -563,7 +581,8 @@ class CholeskyGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CholeskyGrad[T_Float16Or32Or64]:
-        """Builds the op `CholeskyGrad`.
+        """Gives the gradient of `Cholesky` from its factor `l` and that factor's
+        gradient.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CholeskyGrad
         """
@@ -582,7 +601,7 @@ class CholeskyGrad(OperandOp[D]):
 
 
 class Eig(TupleOp[Output[D], Output[D]]):
-    """The op `Eig`."""
+    """Finds the complex eigenvalues and right eigenvectors of general square matrices."""
 
     OP_NAME = "Eig"
     __match_args__ = ("input",)
@@ -600,7 +619,8 @@ class Eig(TupleOp[Output[D], Output[D]]):
         compute_v: bool = True,
         name: str | None = None,
     ) -> Eig[Tout_Complex]:
-        """Builds the op `Eig`.
+        """Finds the complex eigenvalues and right eigenvectors of general square
+        matrices.
 
         Outputs:
             e: A tensor of dtype `Tout`.
@@ -630,7 +650,7 @@ class Eig(TupleOp[Output[D], Output[D]]):
 
 
 class Einsum(OperandOp[D]):
-    """The op `Einsum`."""
+    """Contracts, transposes or sums one or two tensors by an Einstein summation `equation`."""
 
     __slots__ = ()
     OP_NAME = "Einsum"
@@ -647,10 +667,23 @@ class Einsum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Einsum[T_Any]:
-        """Builds the op `Einsum`.
+        """Contracts, transposes or sums one or two tensors by an Einstein summation
+        `equation`.
 
         Args:
-            inputs: A list of `N` tensors of dtype `T`, at least 1.
+            inputs: One or two tensors. A list of `N` tensors of dtype `T`, at least 1.
+            equation: A letter for each axis of the inputs, then `->` and the output's
+                letters. `...` stands for batch axes.
+
+        Outputs:
+            output: The result, summed over the letters that the output lacks.
+
+        Example:
+            >>> a = [[1, 2], [3, 4]]
+            >>> ops.einsum([a, [1, 10]], "ij,j->i").numpy().tolist()
+            [21, 43]
+            >>> ops.einsum([a], "ii->").numpy().item()
+            5
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Einsum
         """
@@ -664,12 +697,12 @@ class Einsum(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The result, summed over the letters that the output lacks."""
         return self.op.outputs[0]
 
 
 class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
-    """The op `LogMatrixDeterminant`."""
+    """Gives the sign of each square matrix's determinant and the logarithm of its magnitude."""
 
     OP_NAME = "LogMatrixDeterminant"
     __match_args__ = ("input",)
@@ -683,11 +716,21 @@ class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> LogMatrixDeterminant[T_Complex_Float16Or32Or64]:
-        """Builds the op `LogMatrixDeterminant`.
+        """Gives the sign of each square matrix's determinant and the logarithm of its
+        magnitude.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`.
 
         Outputs:
-            sign: A tensor of dtype `T`.
-            log_abs_determinant: A tensor of dtype `T`.
+            sign: The determinants' signs, of shape `[...]`. A tensor of dtype `T`.
+            log_abs_determinant: The natural logarithms of their magnitudes, of shape
+                `[...]`. A tensor of dtype `T`.
+
+        Example:
+            >>> sign, log = ops.log_matrix_determinant([[-2.0, 0.0], [0.0, 5.0]])
+            >>> sign.numpy().item(), log.numpy().item()
+            (-1.0, 2.3026)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogMatrixDeterminant
         """
@@ -700,17 +743,17 @@ class LogMatrixDeterminant(TupleOp[Output[D], Output[D]]):
 
     @property
     def sign(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The determinants' signs, of shape `[...]`."""
         return self[0]
 
     @property
     def log_abs_determinant(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The natural logarithms of their magnitudes, of shape `[...]`."""
         return self[1]
 
 
 class Lu(TupleOp[Output[D], Output[D2]]):
-    """The op `Lu`."""
+    """Factors each square matrix into packed lower and upper triangles (LU), with a row permutation."""
 
     OP_NAME = "Lu"
     __match_args__ = ("input",)
@@ -726,7 +769,8 @@ class Lu(TupleOp[Output[D], Output[D2]]):
         output_idx_type: type[Output_idx_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> Lu[T_Complex_Float16Or32Or64, Output_idx_type_Int32Or64_default_Int32]:
-        """Builds the op `Lu`.
+        """Factors each square matrix into packed lower and upper triangles (LU), with a
+        row permutation.
 
         Outputs:
             lu: A tensor of dtype `T`.
@@ -754,7 +798,7 @@ class Lu(TupleOp[Output[D], Output[D2]]):
 
 
 class MatrixDeterminant(OperandOp[D]):
-    """The op `MatrixDeterminant`."""
+    """Gives the determinant of each square matrix."""
 
     __slots__ = ()
     OP_NAME = "MatrixDeterminant"
@@ -769,7 +813,17 @@ class MatrixDeterminant(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixDeterminant[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixDeterminant`.
+        """Gives the determinant of each square matrix.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`.
+
+        Outputs:
+            output: The determinants, of shape `[...]`.
+
+        Example:
+            >>> ops.matrix_determinant([[1.0, 2.0], [3.0, 4.0]]).numpy().item()
+            -2.0
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixDeterminant
         """
@@ -782,12 +836,12 @@ class MatrixDeterminant(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The determinants, of shape `[...]`."""
         return self.op.outputs[0]
 
 
 class MatrixExponential(OperandOp[D]):
-    """The op `MatrixExponential`."""
+    """Was the matrix exponential of square matrices, now removed with no op in its place."""
 
     __slots__ = ()
     OP_NAME = "MatrixExponential"
@@ -803,7 +857,8 @@ class MatrixExponential(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixExponential[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixExponential`.
+        """Was the matrix exponential of square matrices, now removed with no op in its
+        place.
 
         Removed in GraphDef version 27.
 
@@ -823,7 +878,7 @@ class MatrixExponential(OperandOp[D]):
 
 
 class MatrixInverse(OperandOp[D]):
-    """The op `MatrixInverse`."""
+    """Inverts each square matrix, or its adjoint."""
 
     __slots__ = ()
     OP_NAME = "MatrixInverse"
@@ -840,7 +895,19 @@ class MatrixInverse(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixInverse[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixInverse`.
+        """Inverts each square matrix, or its adjoint.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`. One that is found singular is an
+                error.
+            adjoint: Whether to invert the conjugate transpose instead.
+
+        Outputs:
+            output: The inverses, in the same shape.
+
+        Example:
+            >>> ops.matrix_inverse([[1.0, 2.0], [3.0, 4.0]]).numpy().tolist()
+            [[-2.0, 1.0], [1.5, -0.5]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixInverse
         """
@@ -855,12 +922,12 @@ class MatrixInverse(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The inverses, in the same shape."""
         return self.op.outputs[0]
 
 
 class MatrixLogarithm(OperandOp[D]):
-    """The op `MatrixLogarithm`."""
+    """Takes the matrix logarithm of each complex square matrix, undoing the matrix exponential."""
 
     __slots__ = ()
     OP_NAME = "MatrixLogarithm"
@@ -872,7 +939,8 @@ class MatrixLogarithm(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Complex], *, name: str | None = None
     ) -> MatrixLogarithm[T_Complex]:
-        """Builds the op `MatrixLogarithm`.
+        """Takes the matrix logarithm of each complex square matrix, undoing the matrix
+        exponential.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixLogarithm
         """
@@ -890,7 +958,7 @@ class MatrixLogarithm(OperandOp[D]):
 
 
 class MatrixSolve(OperandOp[D]):
-    """The op `MatrixSolve`."""
+    """Solves the square linear systems `matrix @ output = rhs`."""
 
     __slots__ = ()
     OP_NAME = "MatrixSolve"
@@ -909,7 +977,20 @@ class MatrixSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixSolve[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixSolve`.
+        """Solves the square linear systems `matrix @ output = rhs`.
+
+        Args:
+            matrix: Invertible matrices of shape `[..., n, n]`.
+            rhs: The right-hand sides, of shape `[..., n, k]`.
+            adjoint: Whether to solve with the conjugate transpose of `matrix`.
+
+        Outputs:
+            output: The solutions, of shape `[..., n, k]`.
+
+        Example:
+            >>> out = ops.matrix_solve([[1.0, 1.0], [1.0, -1.0]], [[3.0], [1.0]])
+            >>> out.numpy().tolist()
+            [[2.0], [1.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSolve
         """
@@ -925,12 +1006,12 @@ class MatrixSolve(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The solutions, of shape `[..., n, k]`."""
         return self.op.outputs[0]
 
 
 class MatrixSolveLs(OperandOp[D]):
-    """The op `MatrixSolveLs`."""
+    """Finds least-squares solutions of linear systems, with optional L2 (ridge) regularization."""
 
     __slots__ = ()
     OP_NAME = "MatrixSolveLs"
@@ -951,7 +1032,24 @@ class MatrixSolveLs(OperandOp[D]):
         fast: bool = True,
         name: str | None = None,
     ) -> MatrixSolveLs[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixSolveLs`.
+        """Finds least-squares solutions of linear systems, with optional L2 (ridge)
+        regularization.
+
+        Args:
+            matrix: Matrices of shape `[..., m, n]`.
+            rhs: The right-hand sides, of shape `[..., m, k]`.
+            l2_regularizer: The weight of the penalty on the solution's squared norm, a
+                scalar.
+            fast: Whether to solve the normal equations by Cholesky. The slower way
+                copes with low rank, and ignores the penalty.
+
+        Outputs:
+            output: The solutions, of shape `[..., n, k]`.
+
+        Example:
+            >>> out = ops.matrix_solve_ls([[1.0], [1.0]], [[1.0], [3.0]], 0.0)
+            >>> out.numpy().tolist()
+            [[2.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSolveLs
         """
@@ -968,12 +1066,12 @@ class MatrixSolveLs(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The solutions, of shape `[..., n, k]`."""
         return self.op.outputs[0]
 
 
 class MatrixSquareRoot(OperandOp[D]):
-    """The op `MatrixSquareRoot`."""
+    """Finds for each square matrix the principal root, whose product with itself is that matrix."""
 
     __slots__ = ()
     OP_NAME = "MatrixSquareRoot"
@@ -988,7 +1086,8 @@ class MatrixSquareRoot(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MatrixSquareRoot[T_Complex_Float16Or32Or64]:
-        """Builds the op `MatrixSquareRoot`.
+        """Finds for each square matrix the principal root, whose product with itself is
+        that matrix.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixSquareRoot
         """
@@ -1006,7 +1105,7 @@ class MatrixSquareRoot(OperandOp[D]):
 
 
 class MatrixTriangularSolve(OperandOp[D]):
-    """The op `MatrixTriangularSolve`."""
+    """Solves linear systems whose matrices are lower or upper triangular, by substitution."""
 
     __slots__ = ()
     OP_NAME = "MatrixTriangularSolve"
@@ -1027,7 +1126,22 @@ class MatrixTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> MatrixTriangularSolve[T_Float_Complex]:
-        """Builds the op `MatrixTriangularSolve`.
+        """Solves linear systems whose matrices are lower or upper triangular, by
+        substitution.
+
+        Args:
+            matrix: Matrices of shape `[..., n, n]`. The other triangle is never read.
+            rhs: The right-hand sides, of shape `[..., n, k]`. The batch axes broadcast.
+            lower: Whether to read the lower triangle, or else the upper.
+            adjoint: Whether to solve with the conjugate transpose of `matrix`.
+
+        Outputs:
+            output: The solutions, of shape `[..., n, k]`.
+
+        Example:
+            >>> matrix = [[2.0, 0.0], [1.0, 1.0]]
+            >>> ops.matrix_triangular_solve(matrix, [[4.0], [5.0]]).numpy().tolist()
+            [[2.0], [3.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatrixTriangularSolve
         """
@@ -1045,12 +1159,12 @@ class MatrixTriangularSolve(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The solutions, of shape `[..., n, k]`."""
         return self.op.outputs[0]
 
 
 class Qr(TupleOp[Output[D], Output[D]]):
-    """The op `Qr`."""
+    """Factors each matrix into `q`, with orthonormal columns, times an upper triangular `r` (QR)."""
 
     OP_NAME = "Qr"
     __match_args__ = ("input",)
@@ -1066,11 +1180,23 @@ class Qr(TupleOp[Output[D], Output[D]]):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Qr[T_Complex_Float16Or32Or64]:
-        """Builds the op `Qr`.
+        """Factors each matrix into `q`, with orthonormal columns, times an upper
+        triangular `r` (QR).
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            full_matrices: Whether `p` in the outputs' shapes is `m`, or else `min(m,
+                n)`.
 
         Outputs:
-            q: A tensor of dtype `T`.
-            r: A tensor of dtype `T`.
+            q: The orthonormal factors, of shape `[..., m, p]`. A tensor of dtype `T`.
+            r: The upper triangular factors, of shape `[..., p, n]`. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> q, r = ops.qr([[3.0], [4.0]])
+            >>> abs(r).numpy().tolist(), (q @ r).numpy().tolist()
+            ([[5.0]], [[3.0], [4.0]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Qr
         """
@@ -1085,17 +1211,17 @@ class Qr(TupleOp[Output[D], Output[D]]):
 
     @property
     def q(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The orthonormal factors, of shape `[..., m, p]`."""
         return self[0]
 
     @property
     def r(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The upper triangular factors, of shape `[..., p, n]`."""
         return self[1]
 
 
 class SelfAdjointEig(OperandOp[D]):
-    """The op `SelfAdjointEig`."""
+    """Was a symmetric eigendecomposition with one packed output, now removed; use `SelfAdjointEigV2`."""
 
     __slots__ = ()
     OP_NAME = "SelfAdjointEig"
@@ -1108,7 +1234,8 @@ class SelfAdjointEig(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float16Or32Or64], *, name: str | None = None
     ) -> SelfAdjointEig[T_Float16Or32Or64]:
-        """Builds the op `SelfAdjointEig`.
+        """Was a symmetric eigendecomposition with one packed output, now removed; use
+        `SelfAdjointEigV2`.
 
         Removed in GraphDef version 11; use SelfAdjointEigV2.
 
@@ -1128,7 +1255,7 @@ class SelfAdjointEig(OperandOp[D]):
 
 
 class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
-    """The op `SelfAdjointEigV2`."""
+    """Finds the eigenvalues and eigenvectors of symmetric or Hermitian matrices."""
 
     OP_NAME = "SelfAdjointEigV2"
     __match_args__ = ("input",)
@@ -1144,11 +1271,22 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
         compute_v: bool = True,
         name: str | None = None,
     ) -> SelfAdjointEigV2[T_Complex_Float16Or32Or64]:
-        """Builds the op `SelfAdjointEigV2`.
+        """Finds the eigenvalues and eigenvectors of symmetric or Hermitian matrices.
+
+        Args:
+            input: Matrices of shape `[..., n, n]`. Only their lower triangles are read.
+            compute_v: Whether to find the eigenvectors too. Otherwise `v` holds nothing
+                of use.
 
         Outputs:
-            e: A tensor of dtype `T`.
-            v: A tensor of dtype `T`.
+            e: The eigenvalues, ascending, of shape `[..., n]`. A tensor of dtype `T`.
+            v: The eigenvectors as columns, of shape `[..., n, n]`. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> e, v = ops.self_adjoint_eig_v2([[2.0, 1.0], [1.0, 2.0]])
+            >>> e.numpy().tolist()
+            [1.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelfAdjointEigV2
         """
@@ -1163,17 +1301,17 @@ class SelfAdjointEigV2(TupleOp[Output[D], Output[D]]):
 
     @property
     def e(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The eigenvalues, ascending, of shape `[..., n]`."""
         return self[0]
 
     @property
     def v(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The eigenvectors as columns, of shape `[..., n, n]`."""
         return self[1]
 
 
 class Svd(TupleOp[Output[D], Output[D], Output[D]]):
-    """The op `Svd`."""
+    """Factors each matrix into singular values and left and right singular vectors (SVD)."""
 
     OP_NAME = "Svd"
     __match_args__ = ("input",)
@@ -1191,12 +1329,30 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
         full_matrices: bool = False,
         name: str | None = None,
     ) -> Svd[T_Complex_Float16Or32Or64]:
-        """Builds the op `Svd`.
+        """Factors each matrix into singular values and left and right singular vectors
+        (SVD).
+
+        Unlike NumPy, this gives `s` first and does not transpose `v`.
+
+        Args:
+            input: Matrices of shape `[..., m, n]`.
+            compute_uv: Whether to find the vectors too. Otherwise `u` and `v` hold
+                nothing of use.
+            full_matrices: Whether `u` and `v` are square, instead of having `p`
+                columns.
 
         Outputs:
-            s: A tensor of dtype `T`.
-            u: A tensor of dtype `T`.
-            v: A tensor of dtype `T`.
+            s: The singular values, descending, of shape `[..., p]`, where `p` is
+                `min(m, n)`. A tensor of dtype `T`.
+            u: The left vectors as columns, of shape `[..., m, p]`. A tensor of dtype
+                `T`.
+            v: The right vectors as columns, of shape `[..., n, p]`. A tensor of dtype
+                `T`.
+
+        Example:
+            >>> s, u, v = ops.svd([[3.0, 0.0], [0.0, -4.0], [0.0, 0.0]])
+            >>> s.numpy().tolist(), u.shape, v.shape
+            ([4.0, 3.0], (3, 2), (2, 2))
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Svd
         """
@@ -1213,22 +1369,22 @@ class Svd(TupleOp[Output[D], Output[D], Output[D]]):
 
     @property
     def s(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The singular values, descending, of shape `[..., p]`, where `p` is `min(m, n)`."""
         return self[0]
 
     @property
     def u(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The left vectors as columns, of shape `[..., m, p]`."""
         return self[1]
 
     @property
     def v(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The right vectors as columns, of shape `[..., n, p]`."""
         return self[2]
 
 
 class TridiagonalMatMul(OperandOp[D]):
-    """The op `TridiagonalMatMul`."""
+    """Multiplies tridiagonal matrices, given as their three diagonals, by the matrices `rhs`."""
 
     __slots__ = ()
     OP_NAME = "TridiagonalMatMul"
@@ -1249,7 +1405,8 @@ class TridiagonalMatMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TridiagonalMatMul[T_Complex_Float32Or64]:
-        """Builds the op `TridiagonalMatMul`.
+        """Multiplies tridiagonal matrices, given as their three diagonals, by the
+        matrices `rhs`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TridiagonalMatMul
         """
@@ -1270,7 +1427,7 @@ class TridiagonalMatMul(OperandOp[D]):
 
 
 class TridiagonalSolve(OperandOp[D]):
-    """The op `TridiagonalSolve`."""
+    """Solves linear systems whose matrices are tridiagonal, given as their three diagonals."""
 
     __slots__ = ()
     OP_NAME = "TridiagonalSolve"
@@ -1291,7 +1448,8 @@ class TridiagonalSolve(OperandOp[D]):
         perturb_singular: bool = False,
         name: str | None = None,
     ) -> TridiagonalSolve[T_Complex_Float32Or64]:
-        """Builds the op `TridiagonalSolve`.
+        """Solves linear systems whose matrices are tridiagonal, given as their three
+        diagonals.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TridiagonalSolve
         """

@@ -32,7 +32,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Assert(NoOutputOp):
-    """The op `Assert`."""
+    """Fails with an error that shows `data` if `condition` is false."""
 
     __slots__ = ()
     OP_NAME = "Assert"
@@ -51,10 +51,23 @@ class Assert(NoOutputOp):
         summarize: int = 3,
         name: str | None = None,
     ) -> Assert:
-        """Builds the stateful op `Assert`.
+        """Fails with an error that shows `data` if `condition` is false.
+
+        In a graph it runs only if it is fetched, or is a control input of an op
+        that runs.
 
         Args:
-            data: A list of tensors of dtypes `T`, at least 1.
+            condition: A scalar that must be true.
+            data: The tensors to show in the error. A list of tensors of dtypes `T`, at
+                least 1.
+            summarize: How many entries of each tensor to show.
+
+        Example:
+            >>> try:
+            ...     ops.assert_(False, ["too big:", 7])
+            ... except EngineError as error:
+            ...     print("[too big:] [7]" in str(error))
+            True
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Assert
         """
@@ -69,7 +82,7 @@ class Assert(NoOutputOp):
 
 
 class AudioSummary(OperandOp[String]):
-    """The op `AudioSummary`."""
+    """Serializes audio clips as a Summary, with `sample_rate` as an attr, and is removed; use `AudioSummaryV2`."""
 
     __slots__ = ()
     OP_NAME = "AudioSummary"
@@ -91,7 +104,8 @@ class AudioSummary(OperandOp[String]):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummary:
-        """Builds the op `AudioSummary`.
+        """Serializes audio clips as a Summary, with `sample_rate` as an attr, and is
+        removed; use `AudioSummaryV2`.
 
         Removed in GraphDef version 15; use AudioSummaryV2.
 
@@ -120,7 +134,7 @@ class AudioSummary(OperandOp[String]):
 
 
 class AudioSummaryV2(OperandOp[String]):
-    """The op `AudioSummaryV2`."""
+    """Serializes audio clips as a Summary message for TensorBoard."""
 
     __slots__ = ()
     OP_NAME = "AudioSummaryV2"
@@ -141,7 +155,7 @@ class AudioSummaryV2(OperandOp[String]):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> AudioSummaryV2:
-        """Builds the op `AudioSummaryV2`.
+        """Serializes audio clips as a Summary message for TensorBoard.
 
         Args:
             max_outputs: At least 1.
@@ -168,7 +182,7 @@ class AudioSummaryV2(OperandOp[String]):
 
 
 class HistogramSummary(OperandOp[String]):
-    """The op `HistogramSummary`."""
+    """Serializes a histogram of `values` as a Summary message for TensorBoard."""
 
     __slots__ = ()
     OP_NAME = "HistogramSummary"
@@ -185,7 +199,7 @@ class HistogramSummary(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> HistogramSummary:
-        """Builds the op `HistogramSummary`.
+        """Serializes a histogram of `values` as a Summary message for TensorBoard.
 
         Outputs:
             summary: A tensor of string.
@@ -210,7 +224,7 @@ class HistogramSummary(OperandOp[String]):
 
 
 class ImageSummary(OperandOp[String]):
-    """The op `ImageSummary`."""
+    """Serializes images as PNGs in a Summary message for TensorBoard."""
 
     __slots__ = ()
     OP_NAME = "ImageSummary"
@@ -231,7 +245,7 @@ class ImageSummary(OperandOp[String]):
         bad_color: TensorLike | None = None,
         name: str | None = None,
     ) -> ImageSummary:
-        """Builds the op `ImageSummary`.
+        """Serializes images as PNGs in a Summary message for TensorBoard.
 
         Args:
             max_images: At least 1.
@@ -262,7 +276,7 @@ class ImageSummary(OperandOp[String]):
 
 
 class MergeSummary(OperandOp[String]):
-    """The op `MergeSummary`."""
+    """Joins serialized Summary messages into one, and fails if a tag repeats."""
 
     __slots__ = ()
     OP_NAME = "MergeSummary"
@@ -277,7 +291,7 @@ class MergeSummary(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> MergeSummary:
-        """Builds the op `MergeSummary`.
+        """Joins serialized Summary messages into one, and fails if a tag repeats.
 
         Args:
             inputs: A list of `N` tensors of string, at least 1.
@@ -301,7 +315,7 @@ class MergeSummary(OperandOp[String]):
 
 
 class Print(OperandOp[D]):
-    """The op `Print`."""
+    """Passes `input` on, and prints the tensors in `data` to standard error as it does."""
 
     __slots__ = ()
     OP_NAME = "Print"
@@ -324,7 +338,8 @@ class Print(OperandOp[D]):
         summarize: int = 3,
         name: str | None = None,
     ) -> Print[T_Any]:
-        """Builds the stateful op `Print`.
+        """Passes `input` on, and prints the tensors in `data` to standard error as it
+        does.
 
         Args:
             data: A list of tensors of dtypes `U`.
@@ -349,7 +364,7 @@ class Print(OperandOp[D]):
 
 
 class PrintV2(NoOutputOp):
-    """The op `PrintV2`."""
+    """Prints one string to standard error, standard output, the log or a file."""
 
     __slots__ = ()
     OP_NAME = "PrintV2"
@@ -368,7 +383,18 @@ class PrintV2(NoOutputOp):
         end: str | bytes = "\n",
         name: str | None = None,
     ) -> PrintV2:
-        """Builds the stateful op `PrintV2`.
+        """Prints one string to standard error, standard output, the log or a file.
+
+        Args:
+            input: The text, as a scalar; `StringFormat` makes it from tensors.
+            output_stream: "stderr", "stdout", "log(info)", "log(warning)",
+                "log(error)", or "file://" and a path to append to.
+            end: What follows the text.
+
+        Example:
+            >>> _ = ops.print_v2("step 1", output_stream="file://log.txt")
+            >>> ops.read_file("log.txt").numpy().item()
+            b'step 1\\n'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/PrintV2
         """
@@ -383,7 +409,7 @@ class PrintV2(NoOutputOp):
 
 
 class ScalarSummary(OperandOp[String]):
-    """The op `ScalarSummary`."""
+    """Serializes tagged numbers as a Summary message for TensorBoard."""
 
     __slots__ = ()
     OP_NAME = "ScalarSummary"
@@ -400,7 +426,7 @@ class ScalarSummary(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ScalarSummary:
-        """Builds the op `ScalarSummary`.
+        """Serializes tagged numbers as a Summary message for TensorBoard.
 
         Outputs:
             summary: A tensor of string.
@@ -422,7 +448,7 @@ class ScalarSummary(OperandOp[String]):
 
 
 class TensorSummary(OperandOp[String]):
-    """The op `TensorSummary`."""
+    """Serializes any tensor as a Summary message, with no tag or plugin data; use `TensorSummaryV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorSummary"
@@ -443,7 +469,8 @@ class TensorSummary(OperandOp[String]):
         display_name: str | bytes = "",
         name: str | None = None,
     ) -> TensorSummary:
-        """Builds the op `TensorSummary`.
+        """Serializes any tensor as a Summary message, with no tag or plugin data; use
+        `TensorSummaryV2`.
 
         Outputs:
             summary: A tensor of string.
@@ -467,7 +494,7 @@ class TensorSummary(OperandOp[String]):
 
 
 class TensorSummaryV2(OperandOp[String]):
-    """The op `TensorSummaryV2`."""
+    """Serializes any tensor as a Summary message, with a tag and data for a TensorBoard plugin."""
 
     __slots__ = ()
     OP_NAME = "TensorSummaryV2"
@@ -486,7 +513,8 @@ class TensorSummaryV2(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorSummaryV2:
-        """Builds the op `TensorSummaryV2`.
+        """Serializes any tensor as a Summary message, with a tag and data for a
+        TensorBoard plugin.
 
         Outputs:
             summary: A tensor of string.
@@ -509,7 +537,7 @@ class TensorSummaryV2(OperandOp[String]):
 
 
 class Timestamp(OperandOp[Float64]):
-    """The op `Timestamp`."""
+    """Reads the clock when it runs, as float64 seconds of Unix time."""
 
     __slots__ = ()
     OP_NAME = "Timestamp"
@@ -517,7 +545,7 @@ class Timestamp(OperandOp[Float64]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> Timestamp:
-        """Builds the stateful op `Timestamp`.
+        """Reads the clock when it runs, as float64 seconds of Unix time.
 
         Outputs:
             ts: A tensor of float64.

@@ -40,7 +40,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AnonymousHashTable(OperandOp[Resource]):
-    """The op `AnonymousHashTable`."""
+    """Creates an unshared lookup table that is filled once, and freed with its last handle."""
 
     __slots__ = ()
     OP_NAME = "AnonymousHashTable"
@@ -57,7 +57,8 @@ class AnonymousHashTable(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousHashTable:
-        """Builds the stateful op `AnonymousHashTable`.
+        """Creates an unshared lookup table that is filled once, and freed with its last
+        handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -79,7 +80,7 @@ class AnonymousHashTable(OperandOp[Resource]):
 
 
 class AnonymousMutableDenseHashTable(OperandOp[Resource]):
-    """The op `AnonymousMutableDenseHashTable`."""
+    """Creates an unshared, changeable open-addressing table that is freed with its last handle."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableDenseHashTable"
@@ -104,7 +105,8 @@ class AnonymousMutableDenseHashTable(OperandOp[Resource]):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> AnonymousMutableDenseHashTable:
-        """Builds the stateful op `AnonymousMutableDenseHashTable`.
+        """Creates an unshared, changeable open-addressing table that is freed with its
+        last handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -132,7 +134,7 @@ class AnonymousMutableDenseHashTable(OperandOp[Resource]):
 
 
 class AnonymousMutableHashTable(OperandOp[Resource]):
-    """The op `AnonymousMutableHashTable`."""
+    """Creates an unshared, changeable table of scalars that is freed with its last handle."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableHashTable"
@@ -149,7 +151,8 @@ class AnonymousMutableHashTable(OperandOp[Resource]):
         *,
         name: str | None = None,
     ) -> AnonymousMutableHashTable:
-        """Builds the stateful op `AnonymousMutableHashTable`.
+        """Creates an unshared, changeable table of scalars that is freed with its last
+        handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -173,7 +176,7 @@ class AnonymousMutableHashTable(OperandOp[Resource]):
 
 
 class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
-    """The op `AnonymousMutableHashTableOfTensors`."""
+    """Creates an unshared, changeable table of vectors that is freed with its last handle."""
 
     __slots__ = ()
     OP_NAME = "AnonymousMutableHashTableOfTensors"
@@ -192,7 +195,8 @@ class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> AnonymousMutableHashTableOfTensors:
-        """Builds the stateful op `AnonymousMutableHashTableOfTensors`.
+        """Creates an unshared, changeable table of vectors that is freed with its last
+        handle.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -217,7 +221,7 @@ class AnonymousMutableHashTableOfTensors(OperandOp[Resource]):
 
 
 class HashTable(OperandOp[String]):
-    """The op `HashTable`."""
+    """Creates a lookup table that is filled once and then only read, with a reference handle; use `HashTableV2`."""
 
     __slots__ = ()
     OP_NAME = "HashTable"
@@ -240,7 +244,8 @@ class HashTable(OperandOp[String]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTable:
-        """Builds the stateful op `HashTable`.
+        """Creates a lookup table that is filled once and then only read, with a
+        reference handle; use `HashTableV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -266,7 +271,7 @@ class HashTable(OperandOp[String]):
 
 
 class HashTableV2(OperandOp[Resource]):
-    """The op `HashTableV2`."""
+    """Creates a lookup table that is filled once and then only read."""
 
     __slots__ = ()
     OP_NAME = "HashTableV2"
@@ -289,10 +294,25 @@ class HashTableV2(OperandOp[Resource]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> HashTableV2:
-        """Builds the stateful op `HashTableV2`.
+        """Creates a lookup table that is filled once and then only read.
+
+        Args:
+            key_dtype: The dtype of the keys.
+            value_dtype: The dtype of the values.
+            container: The group of resources that it belongs to; empty means the
+                default.
+            shared_name: Ops that give the same name share one resource.
+            use_node_name_sharing: Whether the op's name serves for an empty
+                `shared_name`.
 
         Outputs:
-            table_handle: A tensor of resource.
+            table_handle: The table's handle, a scalar. A tensor of resource.
+
+        Example:
+            >>> table = ops.hash_table_v2(String, Int32)
+            >>> _ = ops.initialize_table_v2(table, ["a", "b"], [1, 2])
+            >>> ops.lookup_table_size_v2(table).numpy().item()
+            2
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HashTableV2
         """
@@ -310,12 +330,12 @@ class HashTableV2(OperandOp[Resource]):
 
     @property
     def table_handle(self) -> Output[Resource]:
-        """A tensor of resource."""
+        """The table's handle, a scalar."""
         return self.op.outputs[0]
 
 
 class InitializeTable(NoOutputOp):
-    """The op `InitializeTable`."""
+    """Fills a new read-only lookup table from vectors of keys and values, by a reference handle; use `InitializeTableV2`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTable"
@@ -334,7 +354,8 @@ class InitializeTable(NoOutputOp):
         *,
         name: str | None = None,
     ) -> InitializeTable:
-        """Builds the op `InitializeTable`.
+        """Fills a new read-only lookup table from vectors of keys and values, by a
+        reference handle; use `InitializeTableV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -352,7 +373,7 @@ class InitializeTable(NoOutputOp):
 
 
 class InitializeTableFromTextFile(NoOutputOp):
-    """The op `InitializeTableFromTextFile`."""
+    """Fills a lookup table from a vocabulary file, one entry for each line, by a reference handle; use `InitializeTableFromTextFileV2`."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromTextFile"
@@ -379,7 +400,8 @@ class InitializeTableFromTextFile(NoOutputOp):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFile:
-        """Builds the op `InitializeTableFromTextFile`.
+        """Fills a lookup table from a vocabulary file, one entry for each line, by a
+        reference handle; use `InitializeTableFromTextFileV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -406,7 +428,7 @@ class InitializeTableFromTextFile(NoOutputOp):
 
 
 class InitializeTableFromTextFileV2(NoOutputOp):
-    """The op `InitializeTableFromTextFileV2`."""
+    """Fills a lookup table from a vocabulary file, one entry for each line."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableFromTextFileV2"
@@ -433,12 +455,25 @@ class InitializeTableFromTextFileV2(NoOutputOp):
         offset: int = 0,
         name: str | None = None,
     ) -> InitializeTableFromTextFileV2:
-        """Builds the stateful op `InitializeTableFromTextFileV2`.
+        """Fills a lookup table from a vocabulary file, one entry for each line.
 
         Args:
-            key_index: At least -2.
-            value_index: At least -2.
-            vocab_size: At least -1.
+            table_handle: The handle of a table from `HashTableV2`.
+            filename: The file's path, as a scalar.
+            key_index: The column of the keys; -1 is the line's number, and -2 the whole
+                line. At least -2.
+            value_index: The column of the values, counted as for `key_index`. At least
+                -2.
+            vocab_size: How many lines to read, or -1 for all. At least -1.
+            delimiter: The character between columns.
+            offset: What to add to each line's number, which starts at 0.
+
+        Example:
+            >>> _ = ops.write_file("vocab.txt", "cat\\ndog\\n")
+            >>> t = ops.hash_table_v2(String, Int64)
+            >>> _ = ops.initialize_table_from_text_file_v2(t, "vocab.txt", -2, -1)
+            >>> ops.lookup_table_find_v2(t, "dog", np.int64(-1)).numpy().item()
+            1
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableFromTextFileV2
         """
@@ -459,7 +494,7 @@ class InitializeTableFromTextFileV2(NoOutputOp):
 
 
 class InitializeTableV2(NoOutputOp):
-    """The op `InitializeTableV2`."""
+    """Fills a new read-only lookup table from vectors of keys and values."""
 
     __slots__ = ()
     OP_NAME = "InitializeTableV2"
@@ -478,7 +513,7 @@ class InitializeTableV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> InitializeTableV2:
-        """Builds the stateful op `InitializeTableV2`.
+        """Fills a new read-only lookup table from vectors of keys and values.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InitializeTableV2
         """
@@ -493,7 +528,7 @@ class InitializeTableV2(NoOutputOp):
 
 
 class LookupTableExport(TupleOp[Output[D], Output[D2]]):
-    """The op `LookupTableExport`."""
+    """Reads every key and value out of a lookup table, by a reference handle; use `LookupTableExportV2`."""
 
     OP_NAME = "LookupTableExport"
     __match_args__ = ("table_handle",)
@@ -511,7 +546,8 @@ class LookupTableExport(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> LookupTableExport[Tkeys_Any, Tvalues_Any]:
-        """Builds the op `LookupTableExport`.
+        """Reads every key and value out of a lookup table, by a reference handle; use
+        `LookupTableExportV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -543,7 +579,7 @@ class LookupTableExport(TupleOp[Output[D], Output[D2]]):
 
 
 class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
-    """The op `LookupTableExportV2`."""
+    """Reads every key and value out of a lookup table."""
 
     OP_NAME = "LookupTableExportV2"
     __match_args__ = ("table_handle",)
@@ -561,7 +597,7 @@ class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> LookupTableExportV2[Tkeys_Any, Tvalues_Any]:
-        """Builds the stateful op `LookupTableExportV2`.
+        """Reads every key and value out of a lookup table.
 
         Outputs:
             keys: A tensor of dtype `Tkeys`.
@@ -590,7 +626,7 @@ class LookupTableExportV2(TupleOp[Output[D], Output[D2]]):
 
 
 class LookupTableFind(OperandOp[D]):
-    """The op `LookupTableFind`."""
+    """Finds each key's value in a lookup table, or a default if the key is missing, by a reference handle; use `LookupTableFindV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableFind"
@@ -609,7 +645,8 @@ class LookupTableFind(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LookupTableFind[Tout_Any]:
-        """Builds the op `LookupTableFind`.
+        """Finds each key's value in a lookup table, or a default if the key is missing,
+        by a reference handle; use `LookupTableFindV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -632,7 +669,7 @@ class LookupTableFind(OperandOp[D]):
 
 
 class LookupTableFindV2(OperandOp[D]):
-    """The op `LookupTableFindV2`."""
+    """Finds each key's value in a lookup table, or a default if the key is missing."""
 
     __slots__ = ()
     OP_NAME = "LookupTableFindV2"
@@ -651,7 +688,21 @@ class LookupTableFindV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LookupTableFindV2[Tout_Any]:
-        """Builds the stateful op `LookupTableFindV2`.
+        """Finds each key's value in a lookup table, or a default if the key is missing.
+
+        Args:
+            table_handle: The table's handle.
+            keys: The keys to find, in any shape.
+            default_value: The value for a missing key, in the table's value dtype.
+
+        Outputs:
+            values: One value for each key.
+
+        Example:
+            >>> table = ops.hash_table_v2(String, Int32)
+            >>> _ = ops.lookup_table_import_v2(table, ["a", "b"], [1, 2])
+            >>> ops.lookup_table_find_v2(table, ["b", "z"], -1).numpy().tolist()
+            [2, -1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableFindV2
         """
@@ -666,12 +717,12 @@ class LookupTableFindV2(OperandOp[D]):
 
     @property
     def values(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """One value for each key."""
         return self.op.outputs[0]
 
 
 class LookupTableImport(NoOutputOp):
-    """The op `LookupTableImport`."""
+    """Sets a lookup table's whole contents to the given keys and values, by a reference handle; use `LookupTableImportV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableImport"
@@ -690,7 +741,8 @@ class LookupTableImport(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableImport:
-        """Builds the op `LookupTableImport`.
+        """Sets a lookup table's whole contents to the given keys and values, by a
+        reference handle; use `LookupTableImportV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -708,7 +760,7 @@ class LookupTableImport(NoOutputOp):
 
 
 class LookupTableImportV2(NoOutputOp):
-    """The op `LookupTableImportV2`."""
+    """Sets a lookup table's whole contents to the given keys and values."""
 
     __slots__ = ()
     OP_NAME = "LookupTableImportV2"
@@ -727,7 +779,22 @@ class LookupTableImportV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableImportV2:
-        """Builds the stateful op `LookupTableImportV2`.
+        """Sets a lookup table's whole contents to the given keys and values.
+
+        A mutable table loses its old entries. A read-only one can be filled
+        only once.
+
+        Args:
+            table_handle: The table's handle.
+            keys: A vector of keys.
+            values: One value for each key.
+
+        Example:
+            >>> table = ops.mutable_hash_table_v2(String, Int32)
+            >>> _ = ops.lookup_table_import_v2(table, ["a", "b"], [1, 2])
+            >>> _ = ops.lookup_table_import_v2(table, ["c"], [3])
+            >>> ops.lookup_table_size_v2(table).numpy().item()
+            1
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableImportV2
         """
@@ -742,7 +809,7 @@ class LookupTableImportV2(NoOutputOp):
 
 
 class LookupTableInsert(NoOutputOp):
-    """The op `LookupTableInsert`."""
+    """Adds or overwrites entries in a mutable lookup table, by a reference handle; use `LookupTableInsertV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableInsert"
@@ -761,7 +828,8 @@ class LookupTableInsert(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableInsert:
-        """Builds the op `LookupTableInsert`.
+        """Adds or overwrites entries in a mutable lookup table, by a reference handle;
+        use `LookupTableInsertV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -779,7 +847,7 @@ class LookupTableInsert(NoOutputOp):
 
 
 class LookupTableInsertV2(NoOutputOp):
-    """The op `LookupTableInsertV2`."""
+    """Adds or overwrites entries in a mutable lookup table."""
 
     __slots__ = ()
     OP_NAME = "LookupTableInsertV2"
@@ -798,7 +866,19 @@ class LookupTableInsertV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableInsertV2:
-        """Builds the stateful op `LookupTableInsertV2`.
+        """Adds or overwrites entries in a mutable lookup table.
+
+        Args:
+            table_handle: The table's handle.
+            keys: The keys to set.
+            values: One value for each key.
+
+        Example:
+            >>> table = ops.mutable_hash_table_v2(String, Int32)
+            >>> _ = ops.lookup_table_insert_v2(table, ["a", "b"], [1, 2])
+            >>> _ = ops.lookup_table_insert_v2(table, ["a"], [9])
+            >>> ops.lookup_table_find_v2(table, ["a", "b"], 0).numpy().tolist()
+            [9, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableInsertV2
         """
@@ -813,7 +893,7 @@ class LookupTableInsertV2(NoOutputOp):
 
 
 class LookupTableRemoveV2(NoOutputOp):
-    """The op `LookupTableRemoveV2`."""
+    """Deletes entries from a mutable lookup table, ignoring keys that it lacks."""
 
     __slots__ = ()
     OP_NAME = "LookupTableRemoveV2"
@@ -830,7 +910,7 @@ class LookupTableRemoveV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LookupTableRemoveV2:
-        """Builds the stateful op `LookupTableRemoveV2`.
+        """Deletes entries from a mutable lookup table, ignoring keys that it lacks.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LookupTableRemoveV2
         """
@@ -844,7 +924,7 @@ class LookupTableRemoveV2(NoOutputOp):
 
 
 class LookupTableSize(OperandOp[Int64]):
-    """The op `LookupTableSize`."""
+    """Counts the entries in a lookup table, by a reference handle; use `LookupTableSizeV2`."""
 
     __slots__ = ()
     OP_NAME = "LookupTableSize"
@@ -856,7 +936,8 @@ class LookupTableSize(OperandOp[Int64]):
     def create(
         scope: Scope, table_handle: Operand[String], *, name: str | None = None
     ) -> LookupTableSize:
-        """Builds the op `LookupTableSize`.
+        """Counts the entries in a lookup table, by a reference handle; use
+        `LookupTableSizeV2`.
 
         Args:
             table_handle: A mutable tensor of string.
@@ -880,7 +961,7 @@ class LookupTableSize(OperandOp[Int64]):
 
 
 class LookupTableSizeV2(OperandOp[Int64]):
-    """The op `LookupTableSizeV2`."""
+    """Counts the entries in a lookup table."""
 
     __slots__ = ()
     OP_NAME = "LookupTableSizeV2"
@@ -892,7 +973,7 @@ class LookupTableSizeV2(OperandOp[Int64]):
     def create(
         scope: Scope, table_handle: Operand[Resource], *, name: str | None = None
     ) -> LookupTableSizeV2:
-        """Builds the stateful op `LookupTableSizeV2`.
+        """Counts the entries in a lookup table.
 
         Outputs:
             size: A tensor of int64.
@@ -913,7 +994,7 @@ class LookupTableSizeV2(OperandOp[Int64]):
 
 
 class MutableDenseHashTable(OperandOp[String]):
-    """The op `MutableDenseHashTable`."""
+    """Creates a changeable lookup table that keeps its entries in tensors, by open addressing, with a reference handle; use `MutableDenseHashTableV2`."""
 
     __slots__ = ()
     OP_NAME = "MutableDenseHashTable"
@@ -942,7 +1023,8 @@ class MutableDenseHashTable(OperandOp[String]):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTable:
-        """Builds the stateful op `MutableDenseHashTable`.
+        """Creates a changeable lookup table that keeps its entries in tensors, by open
+        addressing, with a reference handle; use `MutableDenseHashTableV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -971,7 +1053,7 @@ class MutableDenseHashTable(OperandOp[String]):
 
 
 class MutableDenseHashTableV2(OperandOp[Resource]):
-    """The op `MutableDenseHashTableV2`."""
+    """Creates a changeable lookup table that keeps its entries in tensors, by open addressing."""
 
     __slots__ = ()
     OP_NAME = "MutableDenseHashTableV2"
@@ -1002,7 +1084,8 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
         max_load_factor: float = 0.8,
         name: str | None = None,
     ) -> MutableDenseHashTableV2:
-        """Builds the stateful op `MutableDenseHashTableV2`.
+        """Creates a changeable lookup table that keeps its entries in tensors, by open
+        addressing.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -1032,7 +1115,7 @@ class MutableDenseHashTableV2(OperandOp[Resource]):
 
 
 class MutableHashTable(OperandOp[String]):
-    """The op `MutableHashTable`."""
+    """Creates a changeable lookup table whose values are scalars, with a reference handle; use `MutableHashTableV2`."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTable"
@@ -1055,7 +1138,8 @@ class MutableHashTable(OperandOp[String]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTable:
-        """Builds the stateful op `MutableHashTable`.
+        """Creates a changeable lookup table whose values are scalars, with a reference
+        handle; use `MutableHashTableV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -1081,7 +1165,7 @@ class MutableHashTable(OperandOp[String]):
 
 
 class MutableHashTableOfTensors(OperandOp[String]):
-    """The op `MutableHashTableOfTensors`."""
+    """Creates a changeable lookup table whose values are vectors, with a reference handle; use `MutableHashTableOfTensorsV2`."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTableOfTensors"
@@ -1106,7 +1190,8 @@ class MutableHashTableOfTensors(OperandOp[String]):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensors:
-        """Builds the stateful op `MutableHashTableOfTensors`.
+        """Creates a changeable lookup table whose values are vectors, with a reference
+        handle; use `MutableHashTableOfTensorsV2`.
 
         Outputs:
             table_handle: A mutable tensor of string.
@@ -1135,7 +1220,7 @@ class MutableHashTableOfTensors(OperandOp[String]):
 
 
 class MutableHashTableOfTensorsV2(OperandOp[Resource]):
-    """The op `MutableHashTableOfTensorsV2`."""
+    """Creates a changeable lookup table whose values are vectors."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTableOfTensorsV2"
@@ -1160,7 +1245,7 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
         value_shape: ShapeLike | None = (),
         name: str | None = None,
     ) -> MutableHashTableOfTensorsV2:
-        """Builds the stateful op `MutableHashTableOfTensorsV2`.
+        """Creates a changeable lookup table whose values are vectors.
 
         Outputs:
             table_handle: A tensor of resource.
@@ -1189,7 +1274,7 @@ class MutableHashTableOfTensorsV2(OperandOp[Resource]):
 
 
 class MutableHashTableV2(OperandOp[Resource]):
-    """The op `MutableHashTableV2`."""
+    """Creates a changeable lookup table whose values are scalars."""
 
     __slots__ = ()
     OP_NAME = "MutableHashTableV2"
@@ -1212,10 +1297,24 @@ class MutableHashTableV2(OperandOp[Resource]):
         use_node_name_sharing: bool = False,
         name: str | None = None,
     ) -> MutableHashTableV2:
-        """Builds the stateful op `MutableHashTableV2`.
+        """Creates a changeable lookup table whose values are scalars.
+
+        Args:
+            key_dtype: The dtype of the keys.
+            value_dtype: The dtype of the values.
+            container: The group of resources that it belongs to; empty means the
+                default.
+            shared_name: Ops that give the same name share one resource.
+            use_node_name_sharing: Whether the op's name serves for an empty
+                `shared_name`.
 
         Outputs:
-            table_handle: A tensor of resource.
+            table_handle: The table's handle, a scalar. A tensor of resource.
+
+        Example:
+            >>> table = ops.mutable_hash_table_v2(String, Int32)
+            >>> ops.lookup_table_size_v2(table).numpy().item()
+            0
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MutableHashTableV2
         """
@@ -1233,5 +1332,5 @@ class MutableHashTableV2(OperandOp[Resource]):
 
     @property
     def table_handle(self) -> Output[Resource]:
-        """A tensor of resource."""
+        """The table's handle, a scalar."""
         return self.op.outputs[0]

@@ -88,7 +88,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Abs(OperandOp[D]):
-    """The op `Abs`."""
+    """Takes the absolute value of each element of a real tensor."""
 
     __slots__ = ()
     OP_NAME = "Abs"
@@ -100,7 +100,19 @@ class Abs(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Signed], *, name: str | None = None
     ) -> Abs[T_Float_Signed]:
-        """Builds the op `Abs`.
+        """Takes the absolute value of each element of a real tensor.
+
+        For complex numbers there is `ComplexAbs`.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.abs([-2, 0, 3]).numpy().tolist()
+            [2, 0, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Abs
         """
@@ -113,12 +125,12 @@ class Abs(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class AccumulateNV2(OperandOp[D]):
-    """The op `AccumulateNV2`."""
+    """Sums tensors of one `shape` as each becomes ready, to save memory; runs only in a graph."""
 
     __slots__ = ()
     OP_NAME = "AccumulateNV2"
@@ -135,7 +147,8 @@ class AccumulateNV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AccumulateNV2[T_Number_Quantized]:
-        """Builds the op `AccumulateNV2`.
+        """Sums tensors of one `shape` as each becomes ready, to save memory; runs only
+        in a graph.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -157,7 +170,7 @@ class AccumulateNV2(OperandOp[D]):
 
 
 class Acos(OperandOp[D]):
-    """The op `Acos`."""
+    """Takes the arccosine (inverse cosine) of each element, in radians."""
 
     __slots__ = ()
     OP_NAME = "Acos"
@@ -169,7 +182,17 @@ class Acos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Acos[T_Float_Complex]:
-        """Builds the op `Acos`.
+        """Takes the arccosine (inverse cosine) of each element, in radians.
+
+        Args:
+            x: Cosines, of any shape. A real value outside [-1, 1] gives NaN.
+
+        Outputs:
+            y: Angles from 0 to pi, in the shape of `x`.
+
+        Example:
+            >>> ops.acos([1.0, 0.0, -1.0]).numpy().tolist()
+            [0.0, 1.5708, 3.1416]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Acos
         """
@@ -182,12 +205,12 @@ class Acos(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Angles from 0 to pi, in the shape of `x`."""
         return self.op.outputs[0]
 
 
 class Acosh(OperandOp[D]):
-    """The op `Acosh`."""
+    """Takes the inverse hyperbolic cosine of each element."""
 
     __slots__ = ()
     OP_NAME = "Acosh"
@@ -199,7 +222,7 @@ class Acosh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Acosh[T_Float_Complex]:
-        """Builds the op `Acosh`.
+        """Takes the inverse hyperbolic cosine of each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Acosh
         """
@@ -217,7 +240,7 @@ class Acosh(OperandOp[D]):
 
 
 class Add(OperandOp[D]):
-    """The op `Add`."""
+    """Adds `x` and `y` element by element, or joins strings; for numbers use `AddV2`."""
 
     __slots__ = ()
     OP_NAME = "Add"
@@ -234,7 +257,8 @@ class Add(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Add[T_Float_Signed_Complex_String_UInt8]:
-        """Builds the op `Add`.
+        """Adds `x` and `y` element by element, or joins strings; for numbers use
+        `AddV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Add
         """
@@ -253,7 +277,7 @@ class Add(OperandOp[D]):
 
 
 class AddN(OperandOp[D]):
-    """The op `AddN`."""
+    """Adds any number of tensors of one shape, element by element."""
 
     __slots__ = ()
     OP_NAME = "AddN"
@@ -268,10 +292,18 @@ class AddN(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AddN[T_Number_Quantized_Variant]:
-        """Builds the op `AddN`.
+        """Adds any number of tensors of one shape, element by element.
 
         Args:
-            inputs: A list of `N` tensors of dtype `T`, at least 1.
+            inputs: The tensors to add. They do not broadcast. A list of `N` tensors of
+                dtype `T`, at least 1.
+
+        Outputs:
+            sum: Their total, in the same shape.
+
+        Example:
+            >>> ops.add_n([[1, 2], [10, 20], [100, 200]]).numpy().tolist()
+            [111, 222]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddN
         """
@@ -284,12 +316,12 @@ class AddN(OperandOp[D]):
 
     @property
     def sum(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Their total, in the same shape."""
         return self.op.outputs[0]
 
 
 class AddV2(OperandOp[D]):
-    """The op `AddV2`."""
+    """Adds `x` and `y` element by element, with broadcasting."""
 
     __slots__ = ()
     OP_NAME = "AddV2"
@@ -306,7 +338,18 @@ class AddV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AddV2[T_Number]:
-        """Builds the op `AddV2`.
+        """Adds `x` and `y` element by element, with broadcasting.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.add_v2([[1], [2]], [10, 20]).numpy().tolist()
+            [[11, 21], [12, 22]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AddV2
         """
@@ -320,12 +363,12 @@ class AddV2(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class All(OperandOp[Bool]):
-    """The op `All`."""
+    """Tests whether all booleans along the given axes are true (reduces by logical and)."""
 
     __slots__ = ()
     OP_NAME = "All"
@@ -344,13 +387,25 @@ class All(OperandOp[Bool]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> All:
-        """Builds the op `All`.
+        """Tests whether all booleans along the given axes are true (reduces by logical
+        and).
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
 
         Outputs:
-            output: A tensor of bool.
+            output: The results, shaped as `input` without the reduced axes. A tensor of
+                bool.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.all([[True, False], [True, True]], 1).numpy().tolist()
+            [False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/All
         """
@@ -366,12 +421,12 @@ class All(OperandOp[Bool]):
 
     @property
     def output(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class Angle(OperandOp[D]):
-    """The op `Angle`."""
+    """Gives the phase angle (argument) of each complex number, in radians."""
 
     __slots__ = ()
     OP_NAME = "Angle"
@@ -388,10 +443,21 @@ class Angle(OperandOp[D]):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Angle[Tout_Float32Or64_default_Float32]:
-        """Builds the op `Angle`.
+        """Gives the phase angle (argument) of each complex number, in radians.
+
+        Args:
+            input: Complex numbers of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: Angles from -pi to pi, in the shape of `input`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.angle([1 + 0j, 1j]).numpy().tolist()
+            [0.0, 1.5708]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Angle
         """
@@ -405,12 +471,12 @@ class Angle(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """Angles from -pi to pi, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class Any(OperandOp[Bool]):
-    """The op `Any`."""
+    """Tests whether any boolean along the given axes is true (reduces by logical or)."""
 
     __slots__ = ()
     OP_NAME = "Any"
@@ -429,13 +495,25 @@ class Any(OperandOp[Bool]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Any:
-        """Builds the op `Any`.
+        """Tests whether any boolean along the given axes is true (reduces by logical
+        or).
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
 
         Outputs:
-            output: A tensor of bool.
+            output: The results, shaped as `input` without the reduced axes. A tensor of
+                bool.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.any([[True, False], [False, False]], 1).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Any
         """
@@ -451,12 +529,12 @@ class Any(OperandOp[Bool]):
 
     @property
     def output(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class ApproximateEqual(OperandOp[Bool]):
-    """The op `ApproximateEqual`."""
+    """Tests whether `x` and `y`, of one shape, differ by at most `tolerance`, element by element."""
 
     __slots__ = ()
     OP_NAME = "ApproximateEqual"
@@ -475,7 +553,8 @@ class ApproximateEqual(OperandOp[Bool]):
         tolerance: float = 1e-05,
         name: str | None = None,
     ) -> ApproximateEqual:
-        """Builds the op `ApproximateEqual`.
+        """Tests whether `x` and `y`, of one shape, differ by at most `tolerance`,
+        element by element.
 
         Outputs:
             z: A tensor of bool.
@@ -498,7 +577,7 @@ class ApproximateEqual(OperandOp[Bool]):
 
 
 class ArgMax(OperandOp[D]):
-    """The op `ArgMax`."""
+    """Finds the index of the maximum along one axis."""
 
     __slots__ = ()
     OP_NAME = "ArgMax"
@@ -519,10 +598,22 @@ class ArgMax(OperandOp[D]):
         ] = Int64,
         name: str | None = None,
     ) -> ArgMax[Output_type_Int16Or32Or64_UInt16_default_Int64]:
-        """Builds the op `ArgMax`.
+        """Finds the index of the maximum along one axis.
+
+        Args:
+            input: The values to search, of rank 1 or more.
+            dimension: The axis to search, a scalar. A negative one counts from the end.
+            output_type: The dtype of the indices.
+
+        Outputs:
+            output: The indices, shaped as `input` without that axis.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.arg_max([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
+            [1, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ArgMax
         """
@@ -537,12 +628,12 @@ class ArgMax(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `output_type`."""
+        """The indices, shaped as `input` without that axis."""
         return self.op.outputs[0]
 
 
 class ArgMin(OperandOp[D]):
-    """The op `ArgMin`."""
+    """Finds the index of the minimum along one axis."""
 
     __slots__ = ()
     OP_NAME = "ArgMin"
@@ -561,10 +652,22 @@ class ArgMin(OperandOp[D]):
         output_type: type[Output_type_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> ArgMin[Output_type_Int32Or64_default_Int64]:
-        """Builds the op `ArgMin`.
+        """Finds the index of the minimum along one axis.
+
+        Args:
+            input: The values to search, of rank 1 or more.
+            dimension: The axis to search, a scalar. A negative one counts from the end.
+            output_type: The dtype of the indices.
+
+        Outputs:
+            output: The indices, shaped as `input` without that axis.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.arg_min([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
+            [0, 1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ArgMin
         """
@@ -579,12 +682,12 @@ class ArgMin(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `output_type`."""
+        """The indices, shaped as `input` without that axis."""
         return self.op.outputs[0]
 
 
 class Asin(OperandOp[D]):
-    """The op `Asin`."""
+    """Takes the arcsine (inverse sine) of each element, in radians."""
 
     __slots__ = ()
     OP_NAME = "Asin"
@@ -596,7 +699,17 @@ class Asin(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Asin[T_Float_Complex]:
-        """Builds the op `Asin`.
+        """Takes the arcsine (inverse sine) of each element, in radians.
+
+        Args:
+            x: Sines, of any shape. A real value outside [-1, 1] gives NaN.
+
+        Outputs:
+            y: Angles from -pi/2 to pi/2, in the shape of `x`.
+
+        Example:
+            >>> ops.asin([0.0, 1.0]).numpy().tolist()
+            [0.0, 1.5708]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Asin
         """
@@ -609,12 +722,12 @@ class Asin(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Angles from -pi/2 to pi/2, in the shape of `x`."""
         return self.op.outputs[0]
 
 
 class Asinh(OperandOp[D]):
-    """The op `Asinh`."""
+    """Takes the inverse hyperbolic sine of each element."""
 
     __slots__ = ()
     OP_NAME = "Asinh"
@@ -626,7 +739,7 @@ class Asinh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Asinh[T_Float_Complex]:
-        """Builds the op `Asinh`.
+        """Takes the inverse hyperbolic sine of each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Asinh
         """
@@ -644,7 +757,7 @@ class Asinh(OperandOp[D]):
 
 
 class Atan(OperandOp[D]):
-    """The op `Atan`."""
+    """Takes the arctangent (inverse tangent) of each element, in radians."""
 
     __slots__ = ()
     OP_NAME = "Atan"
@@ -656,7 +769,17 @@ class Atan(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Atan[T_Float_Complex]:
-        """Builds the op `Atan`.
+        """Takes the arctangent (inverse tangent) of each element, in radians.
+
+        Args:
+            x: Tangents, of any shape.
+
+        Outputs:
+            y: Angles between -pi/2 and pi/2, in the shape of `x`.
+
+        Example:
+            >>> ops.atan([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.7854]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atan
         """
@@ -669,12 +792,12 @@ class Atan(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Angles between -pi/2 and pi/2, in the shape of `x`."""
         return self.op.outputs[0]
 
 
 class Atan2(OperandOp[D]):
-    """The op `Atan2`."""
+    """Gives the angle of each point (`x`, `y`): the arctangent of `y / x` in the right quadrant."""
 
     __slots__ = ()
     OP_NAME = "Atan2"
@@ -691,7 +814,19 @@ class Atan2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Atan2[T_Float]:
-        """Builds the op `Atan2`.
+        """Gives the angle of each point (`x`, `y`): the arctangent of `y / x` in the
+        right quadrant.
+
+        Args:
+            y: The vertical coordinates, of any shape.
+            x: The horizontal coordinates, whose shape broadcasts with that of `y`.
+
+        Outputs:
+            z: Radians from -pi to pi, in the broadcast shape.
+
+        Example:
+            >>> ops.atan2([1.0, 1.0], [1.0, -1.0]).numpy().tolist()
+            [0.7854, 2.3562]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atan2
         """
@@ -705,12 +840,12 @@ class Atan2(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Radians from -pi to pi, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Atanh(OperandOp[D]):
-    """The op `Atanh`."""
+    """Takes the inverse hyperbolic tangent of each element."""
 
     __slots__ = ()
     OP_NAME = "Atanh"
@@ -722,7 +857,7 @@ class Atanh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Atanh[T_Float_Complex]:
-        """Builds the op `Atanh`.
+        """Takes the inverse hyperbolic tangent of each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Atanh
         """
@@ -740,7 +875,7 @@ class Atanh(OperandOp[D]):
 
 
 class BatchMatMul(OperandOp[D]):
-    """The op `BatchMatMul`."""
+    """Multiplies batches of matrices whose batch shapes are equal; use `BatchMatMulV2`."""
 
     __slots__ = ()
     OP_NAME = "BatchMatMul"
@@ -765,7 +900,8 @@ class BatchMatMul(OperandOp[D]):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMul[T_Float_Complex_Int32Or64]:
-        """Builds the op `BatchMatMul`.
+        """Multiplies batches of matrices whose batch shapes are equal; use
+        `BatchMatMulV2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMul
         """
@@ -792,7 +928,7 @@ class BatchMatMul(OperandOp[D]):
 
 
 class BatchMatMulV2(OperandOp[D]):
-    """The op `BatchMatMulV2`."""
+    """Multiplies batches of matrices, broadcasting their batch axes."""
 
     __slots__ = ()
     OP_NAME = "BatchMatMulV2"
@@ -817,7 +953,26 @@ class BatchMatMulV2(OperandOp[D]):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV2[T_Number_but_Int8]:
-        """Builds the op `BatchMatMulV2`.
+        """Multiplies batches of matrices, broadcasting their batch axes.
+
+        Args:
+            x: Matrices of shape `[..., m, k]`, after any adjoint.
+            y: Matrices of shape `[..., k, n]`, after any adjoint. The batch axes
+                broadcast.
+            adj_x: Whether to transpose and conjugate each matrix of `x` first.
+            adj_y: Whether to transpose and conjugate each matrix of `y` first.
+            grad_x: A hint to compilers that this product is the gradient of a first
+                factor.
+            grad_y: A hint to compilers that this product is the gradient of a second
+                factor.
+
+        Outputs:
+            output: The products, of shape `[..., m, n]`.
+
+        Example:
+            >>> out = ops.batch_mat_mul_v2([[[1, 2]], [[3, 4]]], [[1], [10]])
+            >>> out.numpy().tolist()
+            [[[21]], [[43]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMulV2
         """
@@ -839,12 +994,12 @@ class BatchMatMulV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The products, of shape `[..., m, n]`."""
         return self.op.outputs[0]
 
 
 class BatchMatMulV3(OperandOp[D]):
-    """The op `BatchMatMulV3`."""
+    """Multiplies batches of matrices with broadcasting, into a dtype `Tout` that may be wider."""
 
     __slots__ = ()
     OP_NAME = "BatchMatMulV3"
@@ -871,7 +1026,28 @@ class BatchMatMulV3(OperandOp[D]):
         grad_y: bool = False,
         name: str | None = None,
     ) -> BatchMatMulV3[Tout_Float_Complex_Int16Or32Or64]:
-        """Builds the op `BatchMatMulV3`.
+        """Multiplies batches of matrices with broadcasting, into a dtype `Tout` that
+        may be wider.
+
+        Args:
+            x: Matrices of shape `[..., m, k]`, after any adjoint.
+            y: Matrices of shape `[..., k, n]`, after any adjoint. The batch axes
+                broadcast.
+            Tout: The dtype of the products. Few mixes of dtypes have a kernel.
+            adj_x: Whether to transpose and conjugate each matrix of `x` first.
+            adj_y: Whether to transpose and conjugate each matrix of `y` first.
+            grad_x: A hint to compilers that this product is the gradient of a first
+                factor.
+            grad_y: A hint to compilers that this product is the gradient of a second
+                factor.
+
+        Outputs:
+            output: The products, of shape `[..., m, n]`.
+
+        Example:
+            >>> x = np.array([[100, 100]], np.int8)
+            >>> ops.batch_mat_mul_v3(x, x, Int32, adj_y=True).numpy().tolist()
+            [[20000]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchMatMulV3
         """
@@ -894,12 +1070,12 @@ class BatchMatMulV3(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """The products, of shape `[..., m, n]`."""
         return self.op.outputs[0]
 
 
 class Betainc(OperandOp[D]):
-    """The op `Betainc`."""
+    """Evaluates the regularized incomplete beta function of `a` and `b` at `x`."""
 
     __slots__ = ()
     OP_NAME = "Betainc"
@@ -918,7 +1094,7 @@ class Betainc(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Betainc[T_Float32Or64]:
-        """Builds the op `Betainc`.
+        """Evaluates the regularized incomplete beta function of `a` and `b` at `x`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Betainc
         """
@@ -938,7 +1114,7 @@ class Betainc(OperandOp[D]):
 
 
 class Bincount(OperandOp[D]):
-    """The op `Bincount`."""
+    """Counts how often each integer below `size` occurs in `arr`, or sums its `weights`."""
 
     __slots__ = ()
     OP_NAME = "Bincount"
@@ -957,7 +1133,23 @@ class Bincount(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Bincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `Bincount`.
+        """Counts how often each integer below `size` occurs in `arr`, or sums its
+        `weights`.
+
+        Args:
+            arr: Integers that are not negative, of any shape. Those from `size` up are
+                ignored.
+            size: The number of bins, a scalar.
+            weights: What each element adds, shaped as `arr`, or empty to add 1.
+
+        Outputs:
+            bins: The totals, of shape `[size]`.
+
+        Example:
+            >>> ops.bincount([0, 2, 2], 4, []).numpy().tolist()
+            [1.0, 0.0, 2.0, 0.0]
+            >>> ops.bincount([0, 2, 2], 3, [0.5, 1.0, 2.0]).numpy().tolist()
+            [0.5, 0.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bincount
         """
@@ -972,12 +1164,12 @@ class Bincount(OperandOp[D]):
 
     @property
     def bins(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The totals, of shape `[size]`."""
         return self.op.outputs[0]
 
 
 class Bucketize(OperandOp[Int32]):
-    """The op `Bucketize`."""
+    """Gives the index of the bucket that each value falls in, between sorted `boundaries`."""
 
     __slots__ = ()
     OP_NAME = "Bucketize"
@@ -994,10 +1186,21 @@ class Bucketize(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> Bucketize:
-        """Builds the op `Bucketize`.
+        """Gives the index of the bucket that each value falls in, between sorted
+        `boundaries`.
+
+        Args:
+            input: Values of any shape.
+            boundaries: The edges, ascending. A value on an edge belongs to the bucket
+                above it.
 
         Outputs:
-            output: A tensor of int32.
+            output: Indices from 0 to `len(boundaries)`, in the shape of `input`. A
+                tensor of int32.
+
+        Example:
+            >>> ops.bucketize([-5, 0, 7, 99], [0.0, 10.0]).numpy().tolist()
+            [0, 1, 1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Bucketize
         """
@@ -1011,12 +1214,12 @@ class Bucketize(OperandOp[Int32]):
 
     @property
     def output(self) -> Output[Int32]:
-        """A tensor of int32."""
+        """Indices from 0 to `len(boundaries)`, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class Cast(OperandOp[D]):
-    """The op `Cast`."""
+    """Converts each element to the dtype `DstT`."""
 
     __slots__ = ()
     OP_NAME = "Cast"
@@ -1035,7 +1238,22 @@ class Cast(OperandOp[D]):
         Truncate: bool = False,
         name: str | None = None,
     ) -> Cast[DstT_Any]:
-        """Builds the op `Cast`.
+        """Converts each element to the dtype `DstT`.
+
+        A float becomes an integer by rounding toward zero.
+
+        Args:
+            x: Values of any shape.
+            DstT: The dtype to convert to.
+            Truncate: Whether a cast to a narrower float drops the extra bits instead of
+                rounding.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.cast([1.9, -1.9], Int32).numpy().tolist()
+            [1, -1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cast
         """
@@ -1051,12 +1269,12 @@ class Cast(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `DstT`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Ceil(OperandOp[D]):
-    """The op `Ceil`."""
+    """Rounds each element up to a whole number (the ceiling)."""
 
     __slots__ = ()
     OP_NAME = "Ceil"
@@ -1068,7 +1286,17 @@ class Ceil(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ceil[T_Float]:
-        """Builds the op `Ceil`.
+        """Rounds each element up to a whole number (the ceiling).
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.ceil([-1.5, 0.2, 2.0]).numpy().tolist()
+            [-1.0, 1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Ceil
         """
@@ -1081,12 +1309,12 @@ class Ceil(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class ClipByValue(OperandOp[D]):
-    """The op `ClipByValue`."""
+    """Clamps each element between a lower and an upper limit."""
 
     __slots__ = ()
     OP_NAME = "ClipByValue"
@@ -1105,7 +1333,19 @@ class ClipByValue(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ClipByValue[T_Number_Quantized]:
-        """Builds the op `ClipByValue`.
+        """Clamps each element between a lower and an upper limit.
+
+        Args:
+            t: Values of any shape.
+            clip_value_min: The lower limit: a scalar, or shaped as `t`.
+            clip_value_max: The upper limit: a scalar, or shaped as `t`.
+
+        Outputs:
+            output: The clamped values, in the shape of `t`.
+
+        Example:
+            >>> ops.clip_by_value([-3, 2, 9], 0, 5).numpy().tolist()
+            [0, 2, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ClipByValue
         """
@@ -1120,12 +1360,12 @@ class ClipByValue(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The clamped values, in the shape of `t`."""
         return self.op.outputs[0]
 
 
 class Complex(OperandOp[D]):
-    """The op `Complex`."""
+    """Builds complex numbers from their real and imaginary parts."""
 
     __slots__ = ()
     OP_NAME = "Complex"
@@ -1144,10 +1384,23 @@ class Complex(OperandOp[D]):
         Tout: type[Tout_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> Complex[Tout_Complex_default_Complex64]:
-        """Builds the op `Complex`.
+        """Builds complex numbers from their real and imaginary parts.
+
+        Args:
+            real: The real parts, of any shape.
+            imag: The imaginary parts, whose shape broadcasts with that of `real`.
+            Tout: The result's dtype: complex64 for float32 parts, complex128 for
+                float64.
+
+        Outputs:
+            out: The numbers, in the broadcast shape.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.complex([1.0, 2.0], 3.0).numpy().tolist()
+            [(1+3j), (2+3j)]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Complex
         """
@@ -1162,12 +1415,12 @@ class Complex(OperandOp[D]):
 
     @property
     def out(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """The numbers, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class ComplexAbs(OperandOp[D]):
-    """The op `ComplexAbs`."""
+    """Gives the magnitude (absolute value) of each complex number, as a real."""
 
     __slots__ = ()
     OP_NAME = "ComplexAbs"
@@ -1184,10 +1437,21 @@ class ComplexAbs(OperandOp[D]):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> ComplexAbs[Tout_Float32Or64_default_Float32]:
-        """Builds the op `ComplexAbs`.
+        """Gives the magnitude (absolute value) of each complex number, as a real.
+
+        Args:
+            x: Values of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            y: One result for each element of `x`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.complex_abs([3 + 4j]).numpy().tolist()
+            [5.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ComplexAbs
         """
@@ -1201,12 +1465,12 @@ class ComplexAbs(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Conj(OperandOp[D]):
-    """The op `Conj`."""
+    """Conjugates each complex number, flipping the sign of its imaginary part."""
 
     __slots__ = ()
     OP_NAME = "Conj"
@@ -1218,10 +1482,20 @@ class Conj(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Complex_Variant], *, name: str | None = None
     ) -> Conj[T_Complex_Variant]:
-        """Builds the op `Conj`.
+        """Conjugates each complex number, flipping the sign of its imaginary part.
+
+        Args:
+            input: Complex numbers of any shape.
+
+        Outputs:
+            output: Their conjugates, in the same shape.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.conj([3 + 4j]).numpy().tolist()
+            [(3-4j)]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conj
         """
@@ -1234,12 +1508,12 @@ class Conj(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Their conjugates, in the same shape."""
         return self.op.outputs[0]
 
 
 class Cos(OperandOp[D]):
-    """The op `Cos`."""
+    """Takes the cosine of each element, an angle in radians."""
 
     __slots__ = ()
     OP_NAME = "Cos"
@@ -1251,7 +1525,17 @@ class Cos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Cos[T_Float_Complex]:
-        """Builds the op `Cos`.
+        """Takes the cosine of each element, an angle in radians.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.cos([0.0, np.pi]).numpy().tolist()
+            [1.0, -1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cos
         """
@@ -1264,12 +1548,12 @@ class Cos(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Cosh(OperandOp[D]):
-    """The op `Cosh`."""
+    """Takes the hyperbolic cosine of each element."""
 
     __slots__ = ()
     OP_NAME = "Cosh"
@@ -1281,7 +1565,17 @@ class Cosh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Cosh[T_Float_Complex]:
-        """Builds the op `Cosh`.
+        """Takes the hyperbolic cosine of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.cosh([0.0, 1.0]).numpy().tolist()
+            [1.0, 1.5431]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cosh
         """
@@ -1294,12 +1588,12 @@ class Cosh(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Cross(OperandOp[D]):
-    """The op `Cross`."""
+    """Takes the cross products of 3-vectors that lie along the last axis of `a` and `b`."""
 
     __slots__ = ()
     OP_NAME = "Cross"
@@ -1316,7 +1610,8 @@ class Cross(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Cross[T_Real]:
-        """Builds the op `Cross`.
+        """Takes the cross products of 3-vectors that lie along the last axis of `a` and
+        `b`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cross
         """
@@ -1335,7 +1630,7 @@ class Cross(OperandOp[D]):
 
 
 class Cumprod(OperandOp[D]):
-    """The op `Cumprod`."""
+    """Gives the running (cumulative) product along one axis."""
 
     __slots__ = ()
     OP_NAME = "Cumprod"
@@ -1356,10 +1651,25 @@ class Cumprod(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumprod[T_Number_Quantized]:
-        """Builds the op `Cumprod`.
+        """Gives the running (cumulative) product along one axis.
+
+        Args:
+            x: Values of rank 1 or more.
+            axis: The axis to run along, a scalar. A negative one counts from the end.
+            exclusive: Whether each result leaves out the element at its own position.
+            reverse: Whether to run from the end of the axis to its start.
+
+        Outputs:
+            out: The running results, in the shape of `x`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.cumprod([2, 3, 4], 0).numpy().tolist()
+            [2, 6, 24]
+            >>> ops.cumprod([2, 3, 4], 0, exclusive=True).numpy().tolist()
+            [1, 2, 6]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cumprod
         """
@@ -1377,12 +1687,12 @@ class Cumprod(OperandOp[D]):
 
     @property
     def out(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The running results, in the shape of `x`."""
         return self.op.outputs[0]
 
 
 class Cumsum(OperandOp[D]):
-    """The op `Cumsum`."""
+    """Gives the running (cumulative) sum along one axis."""
 
     __slots__ = ()
     OP_NAME = "Cumsum"
@@ -1403,10 +1713,25 @@ class Cumsum(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> Cumsum[T_Number_Quantized]:
-        """Builds the op `Cumsum`.
+        """Gives the running (cumulative) sum along one axis.
+
+        Args:
+            x: Values of rank 1 or more.
+            axis: The axis to run along, a scalar. A negative one counts from the end.
+            exclusive: Whether each result leaves out the element at its own position.
+            reverse: Whether to run from the end of the axis to its start.
+
+        Outputs:
+            out: The running results, in the shape of `x`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.cumsum([1, 2, 3], 0).numpy().tolist()
+            [1, 3, 6]
+            >>> ops.cumsum([1, 2, 3], 0, exclusive=True).numpy().tolist()
+            [0, 1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Cumsum
         """
@@ -1424,12 +1749,12 @@ class Cumsum(OperandOp[D]):
 
     @property
     def out(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The running results, in the shape of `x`."""
         return self.op.outputs[0]
 
 
 class CumulativeLogsumexp(OperandOp[D]):
-    """The op `CumulativeLogsumexp`."""
+    """Gives the running `log(sum(exp(x)))` along one axis, without overflow."""
 
     __slots__ = ()
     OP_NAME = "CumulativeLogsumexp"
@@ -1450,7 +1775,7 @@ class CumulativeLogsumexp(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> CumulativeLogsumexp[T_Float]:
-        """Builds the op `CumulativeLogsumexp`.
+        """Gives the running `log(sum(exp(x)))` along one axis, without overflow.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -1476,7 +1801,7 @@ class CumulativeLogsumexp(OperandOp[D]):
 
 
 class DenseBincount(OperandOp[D]):
-    """The op `DenseBincount`."""
+    """Counts or weighs each integer below `size`, in a vector or in each row of a matrix."""
 
     __slots__ = ()
     OP_NAME = "DenseBincount"
@@ -1497,7 +1822,23 @@ class DenseBincount(OperandOp[D]):
         binary_output: bool = False,
         name: str | None = None,
     ) -> DenseBincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `DenseBincount`.
+        """Counts or weighs each integer below `size`, in a vector or in each row of a
+        matrix.
+
+        Args:
+            input: Integers that are not negative: a vector, or a matrix with one row
+                for each count.
+            size: The number of bins, a scalar. Integers from there up are ignored.
+            weights: What each element adds, shaped as `input`, or empty to add 1.
+            binary_output: Whether to give 1 for each integer that occurs, instead of
+                its count.
+
+        Outputs:
+            output: The totals, of shape `[size]` or `[rows, size]`.
+
+        Example:
+            >>> ops.dense_bincount([[0, 0], [1, 0]], 2, []).numpy().tolist()
+            [[2.0, 0.0], [1.0, 1.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DenseBincount
         """
@@ -1514,12 +1855,12 @@ class DenseBincount(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The totals, of shape `[size]` or `[rows, size]`."""
         return self.op.outputs[0]
 
 
 class Digamma(OperandOp[D]):
-    """The op `Digamma`."""
+    """Evaluates the digamma (psi) function, the derivative of `Lgamma`, at each element."""
 
     __slots__ = ()
     OP_NAME = "Digamma"
@@ -1531,7 +1872,8 @@ class Digamma(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Digamma[T_Float]:
-        """Builds the op `Digamma`.
+        """Evaluates the digamma (psi) function, the derivative of `Lgamma`, at each
+        element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Digamma
         """
@@ -1549,7 +1891,7 @@ class Digamma(OperandOp[D]):
 
 
 class Div(OperandOp[D]):
-    """The op `Div`."""
+    """Divides `x` by `y` element by element, rounding integer quotients toward zero."""
 
     __slots__ = ()
     OP_NAME = "Div"
@@ -1566,7 +1908,19 @@ class Div(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Div[T_Number]:
-        """Builds the op `Div`.
+        """Divides `x` by `y` element by element, rounding integer quotients toward
+        zero.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.div([7, -7], 2).numpy().tolist()
+            [3, -3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Div
         """
@@ -1580,12 +1934,12 @@ class Div(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class DivNoNan(OperandOp[D]):
-    """The op `DivNoNan`."""
+    """Divides `x` by `y` element by element, giving 0 wherever `y` is 0."""
 
     __slots__ = ()
     OP_NAME = "DivNoNan"
@@ -1602,7 +1956,18 @@ class DivNoNan(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DivNoNan[T_Float_Complex]:
-        """Builds the op `DivNoNan`.
+        """Divides `x` by `y` element by element, giving 0 wherever `y` is 0.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.div_no_nan([6.0, 6.0], [3.0, 0.0]).numpy().tolist()
+            [2.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DivNoNan
         """
@@ -1616,12 +1981,12 @@ class DivNoNan(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Equal(OperandOp[Bool]):
-    """The op `Equal`."""
+    """Tests whether `x` equals `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "Equal"
@@ -1640,10 +2005,20 @@ class Equal(OperandOp[Bool]):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> Equal:
-        """Builds the op `Equal`.
+        """Tests whether `x` equals `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+            incompatible_shape_error: Whether shapes that do not broadcast are an error,
+                instead of a scalar false.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.equal([1, 2, 3], 2).numpy().tolist()
+            [False, True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Equal
         """
@@ -1659,12 +2034,12 @@ class Equal(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Erf(OperandOp[D]):
-    """The op `Erf`."""
+    """Evaluates the Gauss error function at each element."""
 
     __slots__ = ()
     OP_NAME = "Erf"
@@ -1676,7 +2051,17 @@ class Erf(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erf[T_Float]:
-        """Builds the op `Erf`.
+        """Evaluates the Gauss error function at each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.erf([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.8427]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erf
         """
@@ -1689,12 +2074,12 @@ class Erf(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Erfc(OperandOp[D]):
-    """The op `Erfc`."""
+    """Evaluates the complementary error function, `1 - erf(x)`, at each element."""
 
     __slots__ = ()
     OP_NAME = "Erfc"
@@ -1706,7 +2091,17 @@ class Erfc(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfc[T_Float]:
-        """Builds the op `Erfc`.
+        """Evaluates the complementary error function, `1 - erf(x)`, at each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.erfc([0.0, 1.0]).numpy().tolist()
+            [1.0, 0.1573]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erfc
         """
@@ -1719,12 +2114,12 @@ class Erfc(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Erfinv(OperandOp[D]):
-    """The op `Erfinv`."""
+    """Evaluates the inverse of the error function at each element."""
 
     __slots__ = ()
     OP_NAME = "Erfinv"
@@ -1736,7 +2131,7 @@ class Erfinv(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Erfinv[T_Float]:
-        """Builds the op `Erfinv`.
+        """Evaluates the inverse of the error function at each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Erfinv
         """
@@ -1754,7 +2149,7 @@ class Erfinv(OperandOp[D]):
 
 
 class EuclideanNorm(OperandOp[D]):
-    """The op `EuclideanNorm`."""
+    """Takes the L2 norm, the root of the sum of squared magnitudes, along the given axes."""
 
     __slots__ = ()
     OP_NAME = "EuclideanNorm"
@@ -1773,10 +2168,24 @@ class EuclideanNorm(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> EuclideanNorm[T_Number_Quantized]:
-        """Builds the op `EuclideanNorm`.
+        """Takes the L2 norm, the root of the sum of squared magnitudes, along the given
+        axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.euclidean_norm([[3.0, 4.0], [0.0, 2.0]], 1).numpy().tolist()
+            [5.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EuclideanNorm
         """
@@ -1792,12 +2201,12 @@ class EuclideanNorm(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class Exp(OperandOp[D]):
-    """The op `Exp`."""
+    """Raises e to the power of each element (the exponential)."""
 
     __slots__ = ()
     OP_NAME = "Exp"
@@ -1809,7 +2218,17 @@ class Exp(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Exp[T_Float_Complex]:
-        """Builds the op `Exp`.
+        """Raises e to the power of each element (the exponential).
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.exp([0.0, 1.0]).numpy().tolist()
+            [1.0, 2.7183]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Exp
         """
@@ -1822,12 +2241,12 @@ class Exp(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Expm1(OperandOp[D]):
-    """The op `Expm1`."""
+    """Gives `exp(x) - 1` for each element, accurately even near zero."""
 
     __slots__ = ()
     OP_NAME = "Expm1"
@@ -1839,7 +2258,17 @@ class Expm1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Expm1[T_Float_Complex]:
-        """Builds the op `Expm1`.
+        """Gives `exp(x) - 1` for each element, accurately even near zero.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.expm1([0.0, 1.0]).numpy().tolist()
+            [0.0, 1.7183]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Expm1
         """
@@ -1852,12 +2281,12 @@ class Expm1(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Floor(OperandOp[D]):
-    """The op `Floor`."""
+    """Rounds each element down to a whole number."""
 
     __slots__ = ()
     OP_NAME = "Floor"
@@ -1869,7 +2298,17 @@ class Floor(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Floor[T_Float]:
-        """Builds the op `Floor`.
+        """Rounds each element down to a whole number.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.floor([-1.5, 0.8, 2.0]).numpy().tolist()
+            [-2.0, 0.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Floor
         """
@@ -1882,12 +2321,12 @@ class Floor(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class FloorDiv(OperandOp[D]):
-    """The op `FloorDiv`."""
+    """Divides `x` by `y` element by element and rounds down, like Python's `//`."""
 
     __slots__ = ()
     OP_NAME = "FloorDiv"
@@ -1904,7 +2343,18 @@ class FloorDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FloorDiv[T_Number]:
-        """Builds the op `FloorDiv`.
+        """Divides `x` by `y` element by element and rounds down, like Python's `//`.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.floor_div([7, -7], 2).numpy().tolist()
+            [3, -4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FloorDiv
         """
@@ -1918,12 +2368,12 @@ class FloorDiv(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class FloorMod(OperandOp[D]):
-    """The op `FloorMod`."""
+    """Gives the remainder (modulo) of `x / y` with the sign of `y`, like Python's `%`."""
 
     __slots__ = ()
     OP_NAME = "FloorMod"
@@ -1940,7 +2390,19 @@ class FloorMod(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FloorMod[T_Real]:
-        """Builds the op `FloorMod`.
+        """Gives the remainder (modulo) of `x / y` with the sign of `y`, like Python's
+        `%`.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.floor_mod([7, -7], 3).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FloorMod
         """
@@ -1954,12 +2416,12 @@ class FloorMod(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Greater(OperandOp[Bool]):
-    """The op `Greater`."""
+    """Tests whether `x` is greater than `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "Greater"
@@ -1976,10 +2438,18 @@ class Greater(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> Greater:
-        """Builds the op `Greater`.
+        """Tests whether `x` is greater than `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.greater([1, 2, 3], 2).numpy().tolist()
+            [False, False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Greater
         """
@@ -1993,12 +2463,12 @@ class Greater(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class GreaterEqual(OperandOp[Bool]):
-    """The op `GreaterEqual`."""
+    """Tests whether `x` is at least `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "GreaterEqual"
@@ -2015,10 +2485,18 @@ class GreaterEqual(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> GreaterEqual:
-        """Builds the op `GreaterEqual`.
+        """Tests whether `x` is at least `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.greater_equal([1, 2, 3], 2).numpy().tolist()
+            [False, True, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/GreaterEqual
         """
@@ -2032,12 +2510,12 @@ class GreaterEqual(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class HistogramFixedWidth(OperandOp[D]):
-    """The op `HistogramFixedWidth`."""
+    """Counts values in `nbins` equal bins over `value_range`; outliers go to the end bins."""
 
     __slots__ = ()
     OP_NAME = "HistogramFixedWidth"
@@ -2058,7 +2536,8 @@ class HistogramFixedWidth(OperandOp[D]):
         dtype: type[Dtype_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> HistogramFixedWidth[Dtype_Int32Or64_default_Int32]:
-        """Builds the op `HistogramFixedWidth`.
+        """Counts values in `nbins` equal bins over `value_range`; outliers go to the
+        end bins.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HistogramFixedWidth
         """
@@ -2079,7 +2558,7 @@ class HistogramFixedWidth(OperandOp[D]):
 
 
 class Igamma(OperandOp[D]):
-    """The op `Igamma`."""
+    """Evaluates P(`a`, `x`), the regularized lower incomplete gamma function."""
 
     __slots__ = ()
     OP_NAME = "Igamma"
@@ -2096,7 +2575,7 @@ class Igamma(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Igamma[T_Float]:
-        """Builds the op `Igamma`.
+        """Evaluates P(`a`, `x`), the regularized lower incomplete gamma function.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Igamma
         """
@@ -2115,7 +2594,7 @@ class Igamma(OperandOp[D]):
 
 
 class IgammaGradA(OperandOp[D]):
-    """The op `IgammaGradA`."""
+    """Gives the derivative of `Igamma` with respect to its parameter `a`."""
 
     __slots__ = ()
     OP_NAME = "IgammaGradA"
@@ -2132,7 +2611,7 @@ class IgammaGradA(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> IgammaGradA[T_Float32Or64]:
-        """Builds the op `IgammaGradA`.
+        """Gives the derivative of `Igamma` with respect to its parameter `a`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IgammaGradA
         """
@@ -2151,7 +2630,7 @@ class IgammaGradA(OperandOp[D]):
 
 
 class Igammac(OperandOp[D]):
-    """The op `Igammac`."""
+    """Evaluates Q(`a`, `x`), the regularized upper incomplete gamma function, which is 1 - P."""
 
     __slots__ = ()
     OP_NAME = "Igammac"
@@ -2168,7 +2647,8 @@ class Igammac(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Igammac[T_Float]:
-        """Builds the op `Igammac`.
+        """Evaluates Q(`a`, `x`), the regularized upper incomplete gamma function, which
+        is 1 - P.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Igammac
         """
@@ -2187,7 +2667,7 @@ class Igammac(OperandOp[D]):
 
 
 class Imag(OperandOp[D]):
-    """The op `Imag`."""
+    """Takes the imaginary part of each complex number."""
 
     __slots__ = ()
     OP_NAME = "Imag"
@@ -2204,10 +2684,21 @@ class Imag(OperandOp[D]):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Imag[Tout_Float32Or64_default_Float32]:
-        """Builds the op `Imag`.
+        """Takes the imaginary part of each complex number.
+
+        Args:
+            input: Complex numbers of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: The imaginary parts, in the shape of `input`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.imag([3 + 4j]).numpy().tolist()
+            [4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Imag
         """
@@ -2221,12 +2712,12 @@ class Imag(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """The imaginary parts, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class Inv(OperandOp[D]):
-    """The op `Inv`."""
+    """Gives `1 / x` for each element, under an older name; use `Reciprocal`."""
 
     __slots__ = ()
     OP_NAME = "Inv"
@@ -2238,7 +2729,7 @@ class Inv(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Inv[T_Float_Signed_Complex]:
-        """Builds the op `Inv`.
+        """Gives `1 / x` for each element, under an older name; use `Reciprocal`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Inv
         """
@@ -2256,7 +2747,7 @@ class Inv(OperandOp[D]):
 
 
 class InvGrad(OperandOp[D]):
-    """The op `InvGrad`."""
+    """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y`; use `ReciprocalGrad`."""
 
     __slots__ = ()
     OP_NAME = "InvGrad"
@@ -2273,7 +2764,8 @@ class InvGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InvGrad[T_Float_Complex]:
-        """Builds the op `InvGrad`.
+        """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y`; use
+        `ReciprocalGrad`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvGrad
         """
@@ -2292,7 +2784,7 @@ class InvGrad(OperandOp[D]):
 
 
 class IsFinite(OperandOp[Bool]):
-    """The op `IsFinite`."""
+    """Tests whether each element is finite, that is, neither infinite nor NaN."""
 
     __slots__ = ()
     OP_NAME = "IsFinite"
@@ -2304,10 +2796,17 @@ class IsFinite(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsFinite:
-        """Builds the op `IsFinite`.
+        """Tests whether each element is finite, that is, neither infinite nor NaN.
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.is_finite([1.0, np.inf, np.nan]).numpy().tolist()
+            [True, False, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsFinite
         """
@@ -2320,12 +2819,12 @@ class IsFinite(OperandOp[Bool]):
 
     @property
     def y(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class IsInf(OperandOp[Bool]):
-    """The op `IsInf`."""
+    """Tests whether each element is positive or negative infinity."""
 
     __slots__ = ()
     OP_NAME = "IsInf"
@@ -2337,10 +2836,17 @@ class IsInf(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsInf:
-        """Builds the op `IsInf`.
+        """Tests whether each element is positive or negative infinity.
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.is_inf([1.0, -np.inf, np.nan]).numpy().tolist()
+            [False, True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsInf
         """
@@ -2353,12 +2859,12 @@ class IsInf(OperandOp[Bool]):
 
     @property
     def y(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class IsNan(OperandOp[Bool]):
-    """The op `IsNan`."""
+    """Tests whether each element is NaN (not a number)."""
 
     __slots__ = ()
     OP_NAME = "IsNan"
@@ -2370,10 +2876,17 @@ class IsNan(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> IsNan:
-        """Builds the op `IsNan`.
+        """Tests whether each element is NaN (not a number).
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.is_nan([1.0, np.inf, np.nan]).numpy().tolist()
+            [False, False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IsNan
         """
@@ -2386,12 +2899,12 @@ class IsNan(OperandOp[Bool]):
 
     @property
     def y(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Less(OperandOp[Bool]):
-    """The op `Less`."""
+    """Tests whether `x` is less than `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "Less"
@@ -2408,10 +2921,18 @@ class Less(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> Less:
-        """Builds the op `Less`.
+        """Tests whether `x` is less than `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.less([1, 2, 3], 2).numpy().tolist()
+            [True, False, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Less
         """
@@ -2425,12 +2946,12 @@ class Less(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class LessEqual(OperandOp[Bool]):
-    """The op `LessEqual`."""
+    """Tests whether `x` is at most `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "LessEqual"
@@ -2447,10 +2968,18 @@ class LessEqual(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> LessEqual:
-        """Builds the op `LessEqual`.
+        """Tests whether `x` is at most `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.less_equal([1, 2, 3], 2).numpy().tolist()
+            [True, True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LessEqual
         """
@@ -2464,12 +2993,12 @@ class LessEqual(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Lgamma(OperandOp[D]):
-    """The op `Lgamma`."""
+    """Gives the natural logarithm of the gamma function's magnitude at each element."""
 
     __slots__ = ()
     OP_NAME = "Lgamma"
@@ -2481,7 +3010,20 @@ class Lgamma(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Lgamma[T_Float]:
-        """Builds the op `Lgamma`.
+        """Gives the natural logarithm of the gamma function's magnitude at each
+        element.
+
+        At a positive integer n, this is the logarithm of (n - 1) factorial.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.lgamma([1.0, 4.0]).numpy().tolist()
+            [0.0, 1.7918]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Lgamma
         """
@@ -2494,12 +3036,12 @@ class Lgamma(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class LinSpace(OperandOp[D]):
-    """The op `LinSpace`."""
+    """Makes `num` evenly spaced values from `start` to `stop`, both included."""
 
     __slots__ = ()
     OP_NAME = "LinSpace"
@@ -2518,10 +3060,22 @@ class LinSpace(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> LinSpace[T_Float]:
-        """Builds the op `LinSpace`.
+        """Makes `num` evenly spaced values from `start` to `stop`, both included.
+
+        Args:
+            start: The first value, a scalar.
+            stop: The last value, a scalar. It is unused if `num` is 1.
+            num: How many values to make, a positive scalar.
+
+        Outputs:
+            output: The values, of shape `[num]`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.lin_space(0.0, 1.0, 3).numpy().tolist()
+            [0.0, 0.5, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LinSpace
         """
@@ -2536,12 +3090,12 @@ class LinSpace(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The values, of shape `[num]`."""
         return self.op.outputs[0]
 
 
 class Log(OperandOp[D]):
-    """The op `Log`."""
+    """Takes the natural logarithm of each element."""
 
     __slots__ = ()
     OP_NAME = "Log"
@@ -2553,7 +3107,17 @@ class Log(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Log[T_Float_Complex]:
-        """Builds the op `Log`.
+        """Takes the natural logarithm of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.log([1.0, 10.0, 0.0]).numpy().tolist()
+            [0.0, 2.3026, -inf]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Log
         """
@@ -2566,12 +3130,12 @@ class Log(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Log1p(OperandOp[D]):
-    """The op `Log1p`."""
+    """Gives `log(1 + x)` for each element, accurately even near zero."""
 
     __slots__ = ()
     OP_NAME = "Log1p"
@@ -2583,7 +3147,17 @@ class Log1p(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Log1p[T_Float_Complex]:
-        """Builds the op `Log1p`.
+        """Gives `log(1 + x)` for each element, accurately even near zero.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.log1p([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.6931]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Log1p
         """
@@ -2596,12 +3170,12 @@ class Log1p(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class LogicalAnd(OperandOp[Bool]):
-    """The op `LogicalAnd`."""
+    """Tests whether the booleans `x` and `y` are both true, element by element."""
 
     __slots__ = ()
     OP_NAME = "LogicalAnd"
@@ -2618,10 +3192,18 @@ class LogicalAnd(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> LogicalAnd:
-        """Builds the op `LogicalAnd`.
+        """Tests whether the booleans `x` and `y` are both true, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.logical_and([True, False], True).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogicalAnd
         """
@@ -2635,12 +3217,12 @@ class LogicalAnd(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class LogicalNot(OperandOp[Bool]):
-    """The op `LogicalNot`."""
+    """Negates each boolean, swapping true and false."""
 
     __slots__ = ()
     OP_NAME = "LogicalNot"
@@ -2652,10 +3234,17 @@ class LogicalNot(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[Bool], *, name: str | None = None
     ) -> LogicalNot:
-        """Builds the op `LogicalNot`.
+        """Negates each boolean, swapping true and false.
+
+        Args:
+            x: Values of any shape.
 
         Outputs:
-            y: A tensor of bool.
+            y: One result for each element of `x`. A tensor of bool.
+
+        Example:
+            >>> ops.logical_not([True, False]).numpy().tolist()
+            [False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogicalNot
         """
@@ -2668,12 +3257,12 @@ class LogicalNot(OperandOp[Bool]):
 
     @property
     def y(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class LogicalOr(OperandOp[Bool]):
-    """The op `LogicalOr`."""
+    """Tests whether at least one of the booleans `x` and `y` is true, element by element."""
 
     __slots__ = ()
     OP_NAME = "LogicalOr"
@@ -2690,10 +3279,19 @@ class LogicalOr(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> LogicalOr:
-        """Builds the op `LogicalOr`.
+        """Tests whether at least one of the booleans `x` and `y` is true, element by
+        element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.logical_or([True, False], False).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogicalOr
         """
@@ -2707,12 +3305,12 @@ class LogicalOr(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class MatMul(OperandOp[D]):
-    """The op `MatMul`."""
+    """Multiplies two matrices (the matrix product), transposing either first if asked."""
 
     __slots__ = ()
     OP_NAME = "MatMul"
@@ -2737,7 +3335,27 @@ class MatMul(OperandOp[D]):
         grad_b: bool = False,
         name: str | None = None,
     ) -> MatMul[T_Number_but_Int8Or16]:
-        """Builds the op `MatMul`.
+        """Multiplies two matrices (the matrix product), transposing either first if
+        asked.
+
+        For ranks above 2 there is `BatchMatMulV2`.
+
+        Args:
+            a: A matrix of shape `[m, k]`, after any transposing.
+            b: A matrix of shape `[k, n]`, after any transposing.
+            transpose_a: Whether to transpose `a` first.
+            transpose_b: Whether to transpose `b` first.
+            grad_a: A hint to compilers that this product is the gradient of a first
+                factor.
+            grad_b: A hint to compilers that this product is the gradient of a second
+                factor.
+
+        Outputs:
+            product: A matrix of shape `[m, n]`.
+
+        Example:
+            >>> ops.mat_mul([[1, 2], [3, 4]], [[1], [10]]).numpy().tolist()
+            [[21], [43]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MatMul
         """
@@ -2759,12 +3377,12 @@ class MatMul(OperandOp[D]):
 
     @property
     def product(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """A matrix of shape `[m, n]`."""
         return self.op.outputs[0]
 
 
 class Max(OperandOp[D]):
-    """The op `Max`."""
+    """Reduces a tensor to its maximum along the given axes."""
 
     __slots__ = ()
     OP_NAME = "Max"
@@ -2783,10 +3401,23 @@ class Max(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Max[T_Real_Quantized]:
-        """Builds the op `Max`.
+        """Reduces a tensor to its maximum along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.max([[1, 5], [4, 2]], 1).numpy().tolist()
+            [5, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Max
         """
@@ -2802,12 +3433,12 @@ class Max(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class Maximum(OperandOp[D]):
-    """The op `Maximum`."""
+    """Takes the larger of `x` and `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "Maximum"
@@ -2824,7 +3455,18 @@ class Maximum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Maximum[T_Real]:
-        """Builds the op `Maximum`.
+        """Takes the larger of `x` and `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.maximum([1, 5], 3).numpy().tolist()
+            [3, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Maximum
         """
@@ -2838,12 +3480,12 @@ class Maximum(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Mean(OperandOp[D]):
-    """The op `Mean`."""
+    """Reduces a tensor to its mean (average) along the given axes."""
 
     __slots__ = ()
     OP_NAME = "Mean"
@@ -2862,10 +3504,25 @@ class Mean(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Mean[T_Number_Quantized]:
-        """Builds the op `Mean`.
+        """Reduces a tensor to its mean (average) along the given axes.
+
+        The mean of integers is an integer, rounded toward zero.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.mean([[1.0, 2.0], [3.0, 5.0]], 1).numpy().tolist()
+            [1.5, 4.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mean
         """
@@ -2881,12 +3538,12 @@ class Mean(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class Min(OperandOp[D]):
-    """The op `Min`."""
+    """Reduces a tensor to its minimum along the given axes."""
 
     __slots__ = ()
     OP_NAME = "Min"
@@ -2905,10 +3562,23 @@ class Min(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Min[T_Real_Quantized]:
-        """Builds the op `Min`.
+        """Reduces a tensor to its minimum along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.min([[1, 5], [4, 2]], 1).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Min
         """
@@ -2924,12 +3594,12 @@ class Min(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class Minimum(OperandOp[D]):
-    """The op `Minimum`."""
+    """Takes the smaller of `x` and `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "Minimum"
@@ -2946,7 +3616,18 @@ class Minimum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Minimum[T_Real]:
-        """Builds the op `Minimum`.
+        """Takes the smaller of `x` and `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.minimum([1, 5], 3).numpy().tolist()
+            [1, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Minimum
         """
@@ -2960,12 +3641,12 @@ class Minimum(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Mod(OperandOp[D]):
-    """The op `Mod`."""
+    """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's `fmod`."""
 
     __slots__ = ()
     OP_NAME = "Mod"
@@ -2982,7 +3663,21 @@ class Mod(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Mod[T_Float_Int32Or64]:
-        """Builds the op `Mod`.
+        """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's
+        `fmod`.
+
+        `FloorMod` is the one that matches Python's `%`.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.mod([7, -7], 3).numpy().tolist()
+            [1, -1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mod
         """
@@ -2996,12 +3691,12 @@ class Mod(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Mul(OperandOp[D]):
-    """The op `Mul`."""
+    """Multiplies `x` by `y` element by element, with broadcasting."""
 
     __slots__ = ()
     OP_NAME = "Mul"
@@ -3018,7 +3713,18 @@ class Mul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Mul[T_Number]:
-        """Builds the op `Mul`.
+        """Multiplies `x` by `y` element by element, with broadcasting.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.mul([[1], [2]], [10, 20]).numpy().tolist()
+            [[10, 20], [20, 40]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Mul
         """
@@ -3032,12 +3738,12 @@ class Mul(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class MulNoNan(OperandOp[D]):
-    """The op `MulNoNan`."""
+    """Multiplies `x` by `y`, giving 0 wherever `y` is 0, even against an infinity or NaN."""
 
     __slots__ = ()
     OP_NAME = "MulNoNan"
@@ -3054,7 +3760,19 @@ class MulNoNan(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> MulNoNan[T_Float_Complex]:
-        """Builds the op `MulNoNan`.
+        """Multiplies `x` by `y`, giving 0 wherever `y` is 0, even against an infinity
+        or NaN.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.mul_no_nan([2.0, np.inf], [3.0, 0.0]).numpy().tolist()
+            [6.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MulNoNan
         """
@@ -3068,12 +3786,12 @@ class MulNoNan(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Ndtri(OperandOp[D]):
-    """The op `Ndtri`."""
+    """Gives the standard normal quantile (probit, or inverse CDF) of each probability."""
 
     __slots__ = ()
     OP_NAME = "Ndtri"
@@ -3085,7 +3803,8 @@ class Ndtri(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Ndtri[T_Float]:
-        """Builds the op `Ndtri`.
+        """Gives the standard normal quantile (probit, or inverse CDF) of each
+        probability.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Ndtri
         """
@@ -3103,7 +3822,7 @@ class Ndtri(OperandOp[D]):
 
 
 class Neg(OperandOp[D]):
-    """The op `Neg`."""
+    """Negates each element, giving `-x`."""
 
     __slots__ = ()
     OP_NAME = "Neg"
@@ -3115,7 +3834,17 @@ class Neg(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Neg[T_Float_Signed_Complex]:
-        """Builds the op `Neg`.
+        """Negates each element, giving `-x`.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.neg([1, -2]).numpy().tolist()
+            [-1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Neg
         """
@@ -3128,12 +3857,12 @@ class Neg(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class NextAfter(OperandOp[D]):
-    """The op `NextAfter`."""
+    """Steps each element of `x1` to the adjacent floating-point number toward `x2`."""
 
     __slots__ = ()
     OP_NAME = "NextAfter"
@@ -3150,7 +3879,7 @@ class NextAfter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> NextAfter[T_Float32Or64]:
-        """Builds the op `NextAfter`.
+        """Steps each element of `x1` to the adjacent floating-point number toward `x2`.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -3172,7 +3901,7 @@ class NextAfter(OperandOp[D]):
 
 
 class NotEqual(OperandOp[Bool]):
-    """The op `NotEqual`."""
+    """Tests whether `x` differs from `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "NotEqual"
@@ -3191,10 +3920,20 @@ class NotEqual(OperandOp[Bool]):
         incompatible_shape_error: bool = True,
         name: str | None = None,
     ) -> NotEqual:
-        """Builds the op `NotEqual`.
+        """Tests whether `x` differs from `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+            incompatible_shape_error: Whether shapes that do not broadcast are an error,
+                instead of a scalar true.
 
         Outputs:
-            z: A tensor of bool.
+            z: The results, in the broadcast shape. A tensor of bool.
+
+        Example:
+            >>> ops.not_equal([1, 2, 3], 2).numpy().tolist()
+            [True, False, True]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NotEqual
         """
@@ -3210,12 +3949,12 @@ class NotEqual(OperandOp[Bool]):
 
     @property
     def z(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Polygamma(OperandOp[D]):
-    """The op `Polygamma`."""
+    """Evaluates the polygamma function: derivative number `a` of the digamma function at `x`."""
 
     __slots__ = ()
     OP_NAME = "Polygamma"
@@ -3232,7 +3971,8 @@ class Polygamma(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Polygamma[T_Float32Or64]:
-        """Builds the op `Polygamma`.
+        """Evaluates the polygamma function: derivative number `a` of the digamma
+        function at `x`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Polygamma
         """
@@ -3251,7 +3991,7 @@ class Polygamma(OperandOp[D]):
 
 
 class Pow(OperandOp[D]):
-    """The op `Pow`."""
+    """Raises `x` to the power `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "Pow"
@@ -3268,7 +4008,19 @@ class Pow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Pow[T_Float_Signed_Complex]:
-        """Builds the op `Pow`.
+        """Raises `x` to the power `y`, element by element.
+
+        Args:
+            x: The bases, of any shape.
+            y: The exponents, which broadcast with `x`. An integer one must not be
+                negative.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.pow([2, 3], [3, 2]).numpy().tolist()
+            [8, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Pow
         """
@@ -3282,12 +4034,12 @@ class Pow(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Prod(OperandOp[D]):
-    """The op `Prod`."""
+    """Reduces a tensor to the product of its elements along the given axes."""
 
     __slots__ = ()
     OP_NAME = "Prod"
@@ -3306,10 +4058,23 @@ class Prod(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Prod[T_Number_Quantized]:
-        """Builds the op `Prod`.
+        """Reduces a tensor to the product of its elements along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.prod([[1, 2], [3, 4]], 1).numpy().tolist()
+            [2, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Prod
         """
@@ -3325,12 +4090,12 @@ class Prod(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizeDownAndShrinkRange`."""
+    """Requantizes to a narrower dtype, over the range that the values really span."""
 
     OP_NAME = "QuantizeDownAndShrinkRange"
     __match_args__ = ("input", "input_min", "input_max")
@@ -3350,7 +4115,7 @@ class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Floa
         *,
         name: str | None = None,
     ) -> QuantizeDownAndShrinkRange[Out_type_Quantized]:
-        """Builds the op `QuantizeDownAndShrinkRange`.
+        """Requantizes to a narrower dtype, over the range that the values really span.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -3388,7 +4153,7 @@ class QuantizeDownAndShrinkRange(TupleOp[Output[D], Output[Float32], Output[Floa
 
 
 class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedAdd`."""
+    """Adds two quantized tensors element by element, and gives the sum's float range."""
 
     OP_NAME = "QuantizedAdd"
     __match_args__ = ("x", "y", "min_x", "max_x", "min_y", "max_y")
@@ -3414,7 +4179,8 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedAdd[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedAdd`.
+        """Adds two quantized tensors element by element, and gives the sum's float
+        range.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -3453,7 +4219,7 @@ class QuantizedAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedMatMul`."""
+    """Multiplies two quantized matrices, and gives the product's float range."""
 
     OP_NAME = "QuantizedMatMul"
     __match_args__ = ("a", "b", "min_a", "max_a", "min_b", "max_b")
@@ -3485,7 +4251,7 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Tactivation: type[QInt8 | QUInt8 | QInt32 | QInt16 | QUInt16] = QUInt8,
         name: str | None = None,
     ) -> QuantizedMatMul[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMatMul`.
+        """Multiplies two quantized matrices, and gives the product's float range.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -3529,7 +4295,7 @@ class QuantizedMatMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedMul`."""
+    """Multiplies two quantized tensors element by element, and gives the result's float range."""
 
     OP_NAME = "QuantizedMul"
     __match_args__ = ("x", "y", "min_x", "max_x", "min_y", "max_y")
@@ -3555,7 +4321,8 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         Toutput: type[Toutput_Quantized_default_QInt32 | QInt32] = QInt32,
         name: str | None = None,
     ) -> QuantizedMul[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMul`.
+        """Multiplies two quantized tensors element by element, and gives the result's
+        float range.
 
         Outputs:
             z: A tensor of dtype `Toutput`.
@@ -3594,7 +4361,7 @@ class QuantizedMul(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class RaggedBincount(OperandOp[D]):
-    """The op `RaggedBincount`."""
+    """Counts or weighs each integer below `size` in each row of a ragged tensor."""
 
     __slots__ = ()
     OP_NAME = "RaggedBincount"
@@ -3617,7 +4384,7 @@ class RaggedBincount(OperandOp[D]):
         binary_output: bool = False,
         name: str | None = None,
     ) -> RaggedBincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `RaggedBincount`.
+        """Counts or weighs each integer below `size` in each row of a ragged tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedBincount
         """
@@ -3640,7 +4407,7 @@ class RaggedBincount(OperandOp[D]):
 
 
 class Range(OperandOp[D]):
-    """The op `Range`."""
+    """Makes a sequence from `start` up to but excluding `limit`, in steps of `delta`."""
 
     __slots__ = ()
     OP_NAME = "Range"
@@ -3659,10 +4426,23 @@ class Range(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Range[Tidx_Real_but_UInt8]:
-        """Builds the op `Range`.
+        """Makes a sequence from `start` up to but excluding `limit`, in steps of
+        `delta`.
+
+        Args:
+            start: The first value, a scalar.
+            limit: The scalar that the sequence stops short of.
+            delta: The step, a scalar that is not zero. A negative one counts down.
+
+        Outputs:
+            output: The sequence, a vector.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.range(2, 10, 3).numpy().tolist()
+            [2, 5, 8]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Range
         """
@@ -3677,12 +4457,12 @@ class Range(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tidx`."""
+        """The sequence, a vector."""
         return self.op.outputs[0]
 
 
 class Real(OperandOp[D]):
-    """The op `Real`."""
+    """Takes the real part of each complex number."""
 
     __slots__ = ()
     OP_NAME = "Real"
@@ -3699,10 +4479,21 @@ class Real(OperandOp[D]):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> Real[Tout_Float32Or64_default_Float32]:
-        """Builds the op `Real`.
+        """Takes the real part of each complex number.
+
+        Args:
+            input: Complex numbers of any shape.
+            Tout: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: The real parts, in the shape of `input`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real([3 + 4j]).numpy().tolist()
+            [3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Real
         """
@@ -3716,12 +4507,12 @@ class Real(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """The real parts, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class RealDiv(OperandOp[D]):
-    """The op `RealDiv`."""
+    """Divides floats or complex numbers `x` by `y`, element by element (true division)."""
 
     __slots__ = ()
     OP_NAME = "RealDiv"
@@ -3738,7 +4529,19 @@ class RealDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RealDiv[T_Number]:
-        """Builds the op `RealDiv`.
+        """Divides floats or complex numbers `x` by `y`, element by element (true
+        division).
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.real_div([7.0, -1.0], 2.0).numpy().tolist()
+            [3.5, -0.5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RealDiv
         """
@@ -3752,12 +4555,12 @@ class RealDiv(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Reciprocal(OperandOp[D]):
-    """The op `Reciprocal`."""
+    """Gives the reciprocal, `1 / x`, of each element."""
 
     __slots__ = ()
     OP_NAME = "Reciprocal"
@@ -3769,7 +4572,17 @@ class Reciprocal(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Reciprocal[T_Float_Signed_Complex]:
-        """Builds the op `Reciprocal`.
+        """Gives the reciprocal, `1 / x`, of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.reciprocal([2.0, -4.0]).numpy().tolist()
+            [0.5, -0.25]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Reciprocal
         """
@@ -3782,12 +4595,12 @@ class Reciprocal(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class ReciprocalGrad(OperandOp[D]):
-    """The op `ReciprocalGrad`."""
+    """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y`."""
 
     __slots__ = ()
     OP_NAME = "ReciprocalGrad"
@@ -3804,7 +4617,7 @@ class ReciprocalGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReciprocalGrad[T_Float_Complex]:
-        """Builds the op `ReciprocalGrad`.
+        """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReciprocalGrad
         """
@@ -3823,7 +4636,7 @@ class ReciprocalGrad(OperandOp[D]):
 
 
 class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `RequantizationRange`."""
+    """Finds the float range that a quantized tensor's values really span, for `Requantize`."""
 
     OP_NAME = "RequantizationRange"
     __match_args__ = ("input", "input_min", "input_max")
@@ -3841,7 +4654,8 @@ class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> RequantizationRange:
-        """Builds the op `RequantizationRange`.
+        """Finds the float range that a quantized tensor's values really span, for
+        `Requantize`.
 
         Outputs:
             output_min: A tensor of float32.
@@ -3870,7 +4684,7 @@ class RequantizationRange(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `RequantizationRangePerChannel`."""
+    """Finds one float range that covers a tensor quantized per channel, capped at `clip_value_max`."""
 
     OP_NAME = "RequantizationRangePerChannel"
     __match_args__ = ("input", "input_min", "input_max")
@@ -3890,7 +4704,8 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> RequantizationRangePerChannel:
-        """Builds the op `RequantizationRangePerChannel`.
+        """Finds one float range that covers a tensor quantized per channel, capped at
+        `clip_value_max`.
 
         Outputs:
             output_min: A tensor of float32.
@@ -3925,7 +4740,7 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `Requantize`."""
+    """Converts quantized values to a narrower quantized dtype, over a requested float range."""
 
     OP_NAME = "Requantize"
     __match_args__ = (
@@ -3955,7 +4770,8 @@ class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> Requantize[Out_type_Quantized]:
-        """Builds the op `Requantize`.
+        """Converts quantized values to a narrower quantized dtype, over a requested
+        float range.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -3993,7 +4809,7 @@ class Requantize(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `RequantizePerChannel`."""
+    """Converts values quantized with a range per channel to 8 bits over one requested range."""
 
     OP_NAME = "RequantizePerChannel"
     __match_args__ = (
@@ -4023,7 +4839,8 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> RequantizePerChannel[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `RequantizePerChannel`.
+        """Converts values quantized with a range per channel to 8 bits over one
+        requested range.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4064,7 +4881,7 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
 
 
 class Rint(OperandOp[D]):
-    """The op `Rint`."""
+    """Rounds each float to the nearest whole number, with ties going to the even one."""
 
     __slots__ = ()
     OP_NAME = "Rint"
@@ -4076,7 +4893,8 @@ class Rint(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Rint[T_Float]:
-        """Builds the op `Rint`.
+        """Rounds each float to the nearest whole number, with ties going to the even
+        one.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rint
         """
@@ -4094,7 +4912,7 @@ class Rint(OperandOp[D]):
 
 
 class Round(OperandOp[D]):
-    """The op `Round`."""
+    """Rounds each element to the nearest whole number, ties to even; integers pass through."""
 
     __slots__ = ()
     OP_NAME = "Round"
@@ -4106,7 +4924,18 @@ class Round(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Round[T_Float_Signed_Complex]:
-        """Builds the op `Round`.
+        """Rounds each element to the nearest whole number, ties to even; integers pass
+        through.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.round([0.5, 1.5, 2.5, 2.6]).numpy().tolist()
+            [0.0, 2.0, 2.0, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Round
         """
@@ -4119,12 +4948,12 @@ class Round(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Rsqrt(OperandOp[D]):
-    """The op `Rsqrt`."""
+    """Gives the reciprocal square root, `1 / sqrt(x)`, of each element."""
 
     __slots__ = ()
     OP_NAME = "Rsqrt"
@@ -4136,7 +4965,17 @@ class Rsqrt(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Rsqrt[T_Float_Complex]:
-        """Builds the op `Rsqrt`.
+        """Gives the reciprocal square root, `1 / sqrt(x)`, of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.rsqrt([4.0, 0.25]).numpy().tolist()
+            [0.5, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Rsqrt
         """
@@ -4149,12 +4988,12 @@ class Rsqrt(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class RsqrtGrad(OperandOp[D]):
-    """The op `RsqrtGrad`."""
+    """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3`."""
 
     __slots__ = ()
     OP_NAME = "RsqrtGrad"
@@ -4171,7 +5010,7 @@ class RsqrtGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RsqrtGrad[T_Float_Complex]:
-        """Builds the op `RsqrtGrad`.
+        """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RsqrtGrad
         """
@@ -4190,7 +5029,7 @@ class RsqrtGrad(OperandOp[D]):
 
 
 class SegmentMax(OperandOp[D]):
-    """The op `SegmentMax`."""
+    """Takes the maximum of the rows that share a segment id; the ids must be sorted."""
 
     __slots__ = ()
     OP_NAME = "SegmentMax"
@@ -4207,7 +5046,21 @@ class SegmentMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMax[T_Real]:
-        """Builds the op `SegmentMax`.
+        """Takes the maximum of the rows that share a segment id; the ids must be
+        sorted.
+
+        A segment with no rows gives 0.
+
+        Args:
+            data: The rows to combine, of shape `[n, ...]`.
+            segment_ids: Each row's segment, of shape `[n]`: sorted, and not negative.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
+
+        Example:
+            >>> ops.segment_max([1, 5, 3], [0, 0, 2]).numpy().tolist()
+            [5, 0, 3]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMax
         """
@@ -4221,12 +5074,12 @@ class SegmentMax(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each id from 0 to the largest."""
         return self.op.outputs[0]
 
 
 class SegmentMaxV2(OperandOp[D]):
-    """The op `SegmentMaxV2`."""
+    """Takes the maximum of the rows in each of `num_segments` sorted segments; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "SegmentMaxV2"
@@ -4245,7 +5098,8 @@ class SegmentMaxV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMaxV2[T_Real]:
-        """Builds the op `SegmentMaxV2`.
+        """Takes the maximum of the rows in each of `num_segments` sorted segments; runs
+        only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -4268,7 +5122,7 @@ class SegmentMaxV2(OperandOp[D]):
 
 
 class SegmentMean(OperandOp[D]):
-    """The op `SegmentMean`."""
+    """Averages the rows that share a segment id; the ids must be sorted."""
 
     __slots__ = ()
     OP_NAME = "SegmentMean"
@@ -4285,7 +5139,20 @@ class SegmentMean(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMean[T_Number_Quantized]:
-        """Builds the op `SegmentMean`.
+        """Averages the rows that share a segment id; the ids must be sorted.
+
+        A segment with no rows gives 0.
+
+        Args:
+            data: The rows to combine, of shape `[n, ...]`.
+            segment_ids: Each row's segment, of shape `[n]`: sorted, and not negative.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
+
+        Example:
+            >>> ops.segment_mean([1.0, 2.0, 5.0], [0, 0, 1]).numpy().tolist()
+            [1.5, 5.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMean
         """
@@ -4299,12 +5166,12 @@ class SegmentMean(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each id from 0 to the largest."""
         return self.op.outputs[0]
 
 
 class SegmentMin(OperandOp[D]):
-    """The op `SegmentMin`."""
+    """Takes the minimum of the rows that share a segment id; the ids must be sorted."""
 
     __slots__ = ()
     OP_NAME = "SegmentMin"
@@ -4321,7 +5188,8 @@ class SegmentMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMin[T_Real]:
-        """Builds the op `SegmentMin`.
+        """Takes the minimum of the rows that share a segment id; the ids must be
+        sorted.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMin
         """
@@ -4340,7 +5208,7 @@ class SegmentMin(OperandOp[D]):
 
 
 class SegmentMinV2(OperandOp[D]):
-    """The op `SegmentMinV2`."""
+    """Takes the minimum of the rows in each of `num_segments` sorted segments; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "SegmentMinV2"
@@ -4359,7 +5227,8 @@ class SegmentMinV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentMinV2[T_Real]:
-        """Builds the op `SegmentMinV2`.
+        """Takes the minimum of the rows in each of `num_segments` sorted segments; runs
+        only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -4382,7 +5251,7 @@ class SegmentMinV2(OperandOp[D]):
 
 
 class SegmentProd(OperandOp[D]):
-    """The op `SegmentProd`."""
+    """Multiplies together the rows that share a segment id; the ids must be sorted."""
 
     __slots__ = ()
     OP_NAME = "SegmentProd"
@@ -4399,7 +5268,7 @@ class SegmentProd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentProd[T_Number_Quantized]:
-        """Builds the op `SegmentProd`.
+        """Multiplies together the rows that share a segment id; the ids must be sorted.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentProd
         """
@@ -4418,7 +5287,7 @@ class SegmentProd(OperandOp[D]):
 
 
 class SegmentProdV2(OperandOp[D]):
-    """The op `SegmentProdV2`."""
+    """Multiplies together the rows in each of `num_segments` sorted segments; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "SegmentProdV2"
@@ -4437,7 +5306,8 @@ class SegmentProdV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentProdV2[T_Number_Quantized]:
-        """Builds the op `SegmentProdV2`.
+        """Multiplies together the rows in each of `num_segments` sorted segments; runs
+        only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -4460,7 +5330,7 @@ class SegmentProdV2(OperandOp[D]):
 
 
 class SegmentSum(OperandOp[D]):
-    """The op `SegmentSum`."""
+    """Sums the rows that share a segment id; the ids must be sorted."""
 
     __slots__ = ()
     OP_NAME = "SegmentSum"
@@ -4477,7 +5347,18 @@ class SegmentSum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentSum[T_Number_Quantized]:
-        """Builds the op `SegmentSum`.
+        """Sums the rows that share a segment id; the ids must be sorted.
+
+        Args:
+            data: The rows to combine, of shape `[n, ...]`.
+            segment_ids: Each row's segment, of shape `[n]`: sorted, and not negative.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
+
+        Example:
+            >>> ops.segment_sum([1, 2, 5], [0, 0, 2]).numpy().tolist()
+            [3, 0, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentSum
         """
@@ -4491,12 +5372,12 @@ class SegmentSum(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each id from 0 to the largest."""
         return self.op.outputs[0]
 
 
 class SegmentSumV2(OperandOp[D]):
-    """The op `SegmentSumV2`."""
+    """Sums the rows in each of `num_segments` sorted segments; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "SegmentSumV2"
@@ -4515,7 +5396,7 @@ class SegmentSumV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SegmentSumV2[T_Number_Quantized]:
-        """Builds the op `SegmentSumV2`.
+        """Sums the rows in each of `num_segments` sorted segments; runs only under XLA.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -4538,7 +5419,7 @@ class SegmentSumV2(OperandOp[D]):
 
 
 class Select(OperandOp[D]):
-    """The op `Select`."""
+    """Picks from `t` where `condition` is true, else from `e`; a vector condition picks whole rows."""
 
     __slots__ = ()
     OP_NAME = "Select"
@@ -4557,7 +5438,24 @@ class Select(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Select[T_Any]:
-        """Builds the op `Select`.
+        """Picks from `t` where `condition` is true, else from `e`; a vector condition
+        picks whole rows.
+
+        `SelectV2` broadcasts as NumPy does instead.
+
+        Args:
+            condition: A scalar, a tensor shaped as `t`, or a vector with one element
+                for each row of `t`.
+            t: The values to take where it is true.
+            e: The values to take where it is false, in the shape of `t`.
+
+        Outputs:
+            output: The picked values, in the shape of `t`.
+
+        Example:
+            >>> t, e = [[1, 2], [3, 4]], [[0, 0], [0, 0]]
+            >>> ops.select([True, False], t, e).numpy().tolist()
+            [[1, 2], [0, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Select
         """
@@ -4572,12 +5470,12 @@ class Select(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The picked values, in the shape of `t`."""
         return self.op.outputs[0]
 
 
 class SelectV2(OperandOp[D]):
-    """The op `SelectV2`."""
+    """Picks from `t` where `condition` is true, else from `e`, broadcasting like NumPy's `where`."""
 
     __slots__ = ()
     OP_NAME = "SelectV2"
@@ -4596,7 +5494,20 @@ class SelectV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SelectV2[T_Any]:
-        """Builds the op `SelectV2`.
+        """Picks from `t` where `condition` is true, else from `e`, broadcasting like
+        NumPy's `where`.
+
+        Args:
+            condition: Booleans of any shape.
+            t: The values to take where it is true.
+            e: The values to take where it is false.
+
+        Outputs:
+            output: The picked values, in the shape that all three broadcast to.
+
+        Example:
+            >>> ops.select_v2([True, False], [[1, 2], [3, 4]], 0).numpy().tolist()
+            [[1, 0], [3, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SelectV2
         """
@@ -4611,12 +5522,12 @@ class SelectV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The picked values, in the shape that all three broadcast to."""
         return self.op.outputs[0]
 
 
 class Sigmoid(OperandOp[D]):
-    """The op `Sigmoid`."""
+    """Applies the logistic sigmoid, `1 / (1 + exp(-x))`, to each element."""
 
     __slots__ = ()
     OP_NAME = "Sigmoid"
@@ -4628,7 +5539,17 @@ class Sigmoid(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sigmoid[T_Float_Complex]:
-        """Builds the op `Sigmoid`.
+        """Applies the logistic sigmoid, `1 / (1 + exp(-x))`, to each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sigmoid([0.0, 1.0]).numpy().tolist()
+            [0.5, 0.7311]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sigmoid
         """
@@ -4641,12 +5562,12 @@ class Sigmoid(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class SigmoidGrad(OperandOp[D]):
-    """The op `SigmoidGrad`."""
+    """Gives the gradient of `Sigmoid` from its output `y`, as `dy * y * (1 - y)`."""
 
     __slots__ = ()
     OP_NAME = "SigmoidGrad"
@@ -4663,7 +5584,7 @@ class SigmoidGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SigmoidGrad[T_Float_Complex]:
-        """Builds the op `SigmoidGrad`.
+        """Gives the gradient of `Sigmoid` from its output `y`, as `dy * y * (1 - y)`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SigmoidGrad
         """
@@ -4682,7 +5603,7 @@ class SigmoidGrad(OperandOp[D]):
 
 
 class Sign(OperandOp[D]):
-    """The op `Sign`."""
+    """Gives the sign of each element: -1, 0 or 1, or `x / abs(x)` for a complex number."""
 
     __slots__ = ()
     OP_NAME = "Sign"
@@ -4694,7 +5615,18 @@ class Sign(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Signed_Complex], *, name: str | None = None
     ) -> Sign[T_Float_Signed_Complex]:
-        """Builds the op `Sign`.
+        """Gives the sign of each element: -1, 0 or 1, or `x / abs(x)` for a complex
+        number.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sign([-5, 0, 3]).numpy().tolist()
+            [-1, 0, 1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sign
         """
@@ -4707,12 +5639,12 @@ class Sign(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Sin(OperandOp[D]):
-    """The op `Sin`."""
+    """Takes the sine of each element, an angle in radians."""
 
     __slots__ = ()
     OP_NAME = "Sin"
@@ -4724,7 +5656,17 @@ class Sin(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sin[T_Float_Complex]:
-        """Builds the op `Sin`.
+        """Takes the sine of each element, an angle in radians.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sin([0.0, np.pi / 2]).numpy().tolist()
+            [0.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sin
         """
@@ -4737,12 +5679,12 @@ class Sin(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Sinh(OperandOp[D]):
-    """The op `Sinh`."""
+    """Takes the hyperbolic sine of each element."""
 
     __slots__ = ()
     OP_NAME = "Sinh"
@@ -4754,7 +5696,17 @@ class Sinh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sinh[T_Float_Complex]:
-        """Builds the op `Sinh`.
+        """Takes the hyperbolic sine of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sinh([0.0, 1.0]).numpy().tolist()
+            [0.0, 1.1752]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sinh
         """
@@ -4767,12 +5719,12 @@ class Sinh(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class SobolSample(OperandOp[D]):
-    """The op `SobolSample`."""
+    """Makes `num_results` quasi-random Sobol points in the unit cube of `dim` dimensions."""
 
     __slots__ = ()
     OP_NAME = "SobolSample"
@@ -4793,7 +5745,8 @@ class SobolSample(OperandOp[D]):
         dtype: type[Dtype_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> SobolSample[Dtype_Float32Or64_default_Float32]:
-        """Builds the op `SobolSample`.
+        """Makes `num_results` quasi-random Sobol points in the unit cube of `dim`
+        dimensions.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SobolSample
         """
@@ -4814,7 +5767,7 @@ class SobolSample(OperandOp[D]):
 
 
 class SparseBincount(OperandOp[D]):
-    """The op `SparseBincount`."""
+    """Counts or weighs each integer below `size`, in a sparse vector or each row of a sparse matrix."""
 
     __slots__ = ()
     OP_NAME = "SparseBincount"
@@ -4839,7 +5792,8 @@ class SparseBincount(OperandOp[D]):
         binary_output: bool = False,
         name: str | None = None,
     ) -> SparseBincount[T_Float32Or64_Int32Or64]:
-        """Builds the op `SparseBincount`.
+        """Counts or weighs each integer below `size`, in a sparse vector or each row of
+        a sparse matrix.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseBincount
         """
@@ -4863,7 +5817,7 @@ class SparseBincount(OperandOp[D]):
 
 
 class SparseMatMul(OperandOp[Float32]):
-    """The op `SparseMatMul`."""
+    """Multiplies two dense matrices by a method that is quicker when one is mostly zeros."""
 
     __slots__ = ()
     OP_NAME = "SparseMatMul"
@@ -4888,7 +5842,8 @@ class SparseMatMul(OperandOp[Float32]):
         b_is_sparse: bool = False,
         name: str | None = None,
     ) -> SparseMatMul:
-        """Builds the op `SparseMatMul`.
+        """Multiplies two dense matrices by a method that is quicker when one is mostly
+        zeros.
 
         Outputs:
             product: A tensor of float32.
@@ -4922,7 +5877,7 @@ class SparseMatMul(OperandOp[Float32]):
 
 
 class SparseSegmentMean(OperandOp[D]):
-    """The op `SparseSegmentMean`."""
+    """Gathers rows by `indices` and averages those that share a sorted segment id."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMean"
@@ -4943,11 +5898,27 @@ class SparseSegmentMean(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMean[T_Float]:
-        """Builds the op `SparseSegmentMean`.
+        """Gathers rows by `indices` and averages those that share a sorted segment id.
+
+        Args:
+            data: The table of rows, of shape `[rows, ...]`.
+            indices: The rows to pick, of shape `[n]`.
+            segment_ids: The segment of each picked row, of shape `[n]`, sorted.
+            sparse_gradient: Asks TensorFlow's Python for a gradient that holds only the
+                picked rows.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
             Tsegmentids: Literals are int32 if they fit.
+
+        Example:
+            >>> table = [[1.0], [2.0], [4.0]]
+            >>> out = ops.sparse_segment_mean(table, [0, 2, 1], [0, 0, 1])
+            >>> out.numpy().tolist()
+            [[2.5], [2.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMean
         """
@@ -4964,12 +5935,12 @@ class SparseSegmentMean(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each id from 0 to the largest."""
         return self.op.outputs[0]
 
 
 class SparseSegmentMeanGrad(OperandOp[D]):
-    """The op `SparseSegmentMeanGrad`."""
+    """Gives the gradient of `SparseSegmentMean` as a dense tensor of `output_dim0` rows."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMeanGrad"
@@ -4990,7 +5961,8 @@ class SparseSegmentMeanGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGrad[T_Float]:
-        """Builds the op `SparseSegmentMeanGrad`.
+        """Gives the gradient of `SparseSegmentMean` as a dense tensor of `output_dim0`
+        rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5015,7 +5987,7 @@ class SparseSegmentMeanGrad(OperandOp[D]):
 
 
 class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
-    """The op `SparseSegmentMeanGradV2`."""
+    """Gives the gradient of `SparseSegmentMean` for only the gathered rows, with their indices."""
 
     OP_NAME = "SparseSegmentMeanGradV2"
     __match_args__ = ("grad", "indices", "segment_ids", "dense_output_dim0")
@@ -5035,7 +6007,8 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> SparseSegmentMeanGradV2[T_Float, Tidx_Int32Or64]:
-        """Builds the op `SparseSegmentMeanGradV2`.
+        """Gives the gradient of `SparseSegmentMean` for only the gathered rows, with
+        their indices.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5069,7 +6042,7 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
 
 
 class SparseSegmentMeanWithNumSegments(OperandOp[D]):
-    """The op `SparseSegmentMeanWithNumSegments`."""
+    """Gathers rows by `indices` and averages them by sorted segment id into `num_segments` rows."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentMeanWithNumSegments"
@@ -5092,7 +6065,8 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentMeanWithNumSegments[T_Float]:
-        """Builds the op `SparseSegmentMeanWithNumSegments`.
+        """Gathers rows by `indices` and averages them by sorted segment id into
+        `num_segments` rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5122,7 +6096,7 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
 
 
 class SparseSegmentSqrtN(OperandOp[D]):
-    """The op `SparseSegmentSqrtN`."""
+    """Gathers rows by `indices`, sums each sorted segment and divides by the square root of its size."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtN"
@@ -5143,7 +6117,8 @@ class SparseSegmentSqrtN(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtN[T_Float]:
-        """Builds the op `SparseSegmentSqrtN`.
+        """Gathers rows by `indices`, sums each sorted segment and divides by the square
+        root of its size.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5169,7 +6144,7 @@ class SparseSegmentSqrtN(OperandOp[D]):
 
 
 class SparseSegmentSqrtNGrad(OperandOp[D]):
-    """The op `SparseSegmentSqrtNGrad`."""
+    """Gives the gradient of `SparseSegmentSqrtN` as a dense tensor of `output_dim0` rows."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtNGrad"
@@ -5190,7 +6165,8 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGrad[T_Float]:
-        """Builds the op `SparseSegmentSqrtNGrad`.
+        """Gives the gradient of `SparseSegmentSqrtN` as a dense tensor of `output_dim0`
+        rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5215,7 +6191,7 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
 
 
 class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
-    """The op `SparseSegmentSqrtNGradV2`."""
+    """Gives the gradient of `SparseSegmentSqrtN` for only the gathered rows, with their indices."""
 
     OP_NAME = "SparseSegmentSqrtNGradV2"
     __match_args__ = ("grad", "indices", "segment_ids", "dense_output_dim0")
@@ -5235,7 +6211,8 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSqrtNGradV2[T_Float, Tidx_Int32Or64]:
-        """Builds the op `SparseSegmentSqrtNGradV2`.
+        """Gives the gradient of `SparseSegmentSqrtN` for only the gathered rows, with
+        their indices.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5271,7 +6248,7 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
 
 
 class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
-    """The op `SparseSegmentSqrtNWithNumSegments`."""
+    """Sums gathered rows into `num_segments` sorted segments, each divided by the root of its size."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSqrtNWithNumSegments"
@@ -5294,7 +6271,8 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
-        """Builds the op `SparseSegmentSqrtNWithNumSegments`.
+        """Sums gathered rows into `num_segments` sorted segments, each divided by the
+        root of its size.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5324,7 +6302,7 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
 
 
 class SparseSegmentSum(OperandOp[D]):
-    """The op `SparseSegmentSum`."""
+    """Gathers rows by `indices` and sums those that share a sorted segment id, as an embedding bag does."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSum"
@@ -5345,11 +6323,27 @@ class SparseSegmentSum(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSum[T_Real]:
-        """Builds the op `SparseSegmentSum`.
+        """Gathers rows by `indices` and sums those that share a sorted segment id, as
+        an embedding bag does.
+
+        Args:
+            data: The table of rows, of shape `[rows, ...]`.
+            indices: The rows to pick, of shape `[n]`.
+            segment_ids: The segment of each picked row, of shape `[n]`, sorted.
+            sparse_gradient: Asks TensorFlow's Python for a gradient that holds only the
+                picked rows.
+
+        Outputs:
+            output: One row for each id from 0 to the largest.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
             Tsegmentids: Literals are int32 if they fit.
+
+        Example:
+            >>> table = [[1.0], [2.0], [4.0]]
+            >>> ops.sparse_segment_sum(table, [0, 2, 1], [0, 0, 1]).numpy().tolist()
+            [[5.0], [2.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSum
         """
@@ -5366,12 +6360,12 @@ class SparseSegmentSum(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each id from 0 to the largest."""
         return self.op.outputs[0]
 
 
 class SparseSegmentSumGrad(OperandOp[D]):
-    """The op `SparseSegmentSumGrad`."""
+    """Gives the gradient of `SparseSegmentSum` as a dense tensor of `output_dim0` rows."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSumGrad"
@@ -5392,7 +6386,8 @@ class SparseSegmentSumGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGrad[T_Float]:
-        """Builds the op `SparseSegmentSumGrad`.
+        """Gives the gradient of `SparseSegmentSum` as a dense tensor of `output_dim0`
+        rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5417,7 +6412,7 @@ class SparseSegmentSumGrad(OperandOp[D]):
 
 
 class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
-    """The op `SparseSegmentSumGradV2`."""
+    """Gives the gradient of `SparseSegmentSum` for only the gathered rows, with their indices."""
 
     OP_NAME = "SparseSegmentSumGradV2"
     __match_args__ = ("grad", "indices", "segment_ids", "dense_output_dim0")
@@ -5437,7 +6432,8 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> SparseSegmentSumGradV2[T_Float, Tidx_Int32Or64]:
-        """Builds the op `SparseSegmentSumGradV2`.
+        """Gives the gradient of `SparseSegmentSum` for only the gathered rows, with
+        their indices.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5471,7 +6467,7 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
 
 
 class SparseSegmentSumWithNumSegments(OperandOp[D]):
-    """The op `SparseSegmentSumWithNumSegments`."""
+    """Gathers rows by `indices` and sums them by sorted segment id into `num_segments` rows."""
 
     __slots__ = ()
     OP_NAME = "SparseSegmentSumWithNumSegments"
@@ -5494,7 +6490,8 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
         sparse_gradient: bool = False,
         name: str | None = None,
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
-        """Builds the op `SparseSegmentSumWithNumSegments`.
+        """Gathers rows by `indices` and sums them by sorted segment id into
+        `num_segments` rows.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -5524,7 +6521,7 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
 
 
 class Sqrt(OperandOp[D]):
-    """The op `Sqrt`."""
+    """Takes the square root of each element."""
 
     __slots__ = ()
     OP_NAME = "Sqrt"
@@ -5536,7 +6533,17 @@ class Sqrt(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Sqrt[T_Float_Complex]:
-        """Builds the op `Sqrt`.
+        """Takes the square root of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.sqrt([4.0, 2.0, -1.0]).numpy().tolist()
+            [2.0, 1.4142, nan]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sqrt
         """
@@ -5549,12 +6556,12 @@ class Sqrt(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class SqrtGrad(OperandOp[D]):
-    """The op `SqrtGrad`."""
+    """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y`."""
 
     __slots__ = ()
     OP_NAME = "SqrtGrad"
@@ -5571,7 +6578,7 @@ class SqrtGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SqrtGrad[T_Float_Complex]:
-        """Builds the op `SqrtGrad`.
+        """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SqrtGrad
         """
@@ -5590,7 +6597,7 @@ class SqrtGrad(OperandOp[D]):
 
 
 class Square(OperandOp[D]):
-    """The op `Square`."""
+    """Squares each element, giving `x * x`."""
 
     __slots__ = ()
     OP_NAME = "Square"
@@ -5602,7 +6609,17 @@ class Square(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Number], *, name: str | None = None
     ) -> Square[T_Number]:
-        """Builds the op `Square`.
+        """Squares each element, giving `x * x`.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.square([-2, 3]).numpy().tolist()
+            [4, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Square
         """
@@ -5615,12 +6632,12 @@ class Square(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class SquaredDifference(OperandOp[D]):
-    """The op `SquaredDifference`."""
+    """Squares the difference between `x` and `y`, element by element."""
 
     __slots__ = ()
     OP_NAME = "SquaredDifference"
@@ -5637,7 +6654,18 @@ class SquaredDifference(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SquaredDifference[T_Float_Complex_Int32Or64]:
-        """Builds the op `SquaredDifference`.
+        """Squares the difference between `x` and `y`, element by element.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.squared_difference([1, 5], 3).numpy().tolist()
+            [4, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SquaredDifference
         """
@@ -5651,12 +6679,12 @@ class SquaredDifference(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Sub(OperandOp[D]):
-    """The op `Sub`."""
+    """Subtracts `y` from `x` element by element, with broadcasting."""
 
     __slots__ = ()
     OP_NAME = "Sub"
@@ -5673,7 +6701,18 @@ class Sub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Sub[T_Number]:
-        """Builds the op `Sub`.
+        """Subtracts `y` from `x` element by element, with broadcasting.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.sub([5, 1], 3).numpy().tolist()
+            [2, -2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sub
         """
@@ -5687,12 +6726,12 @@ class Sub(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Sum(OperandOp[D]):
-    """The op `Sum`."""
+    """Reduces a tensor to the sum of its elements along the given axes."""
 
     __slots__ = ()
     OP_NAME = "Sum"
@@ -5711,10 +6750,25 @@ class Sum(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> Sum[T_Number_Quantized]:
-        """Builds the op `Sum`.
+        """Reduces a tensor to the sum of its elements along the given axes.
+
+        Args:
+            input: The values to reduce, of any shape.
+            reduction_indices: The axis, or a vector of axes. Negative ones count from
+                the end.
+            keep_dims: Whether each reduced axis stays, with length 1.
+
+        Outputs:
+            output: The results, shaped as `input` without the reduced axes.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.sum([[1, 2], [3, 4]], [0, 1]).numpy().item()
+            10
+            >>> ops.sum([[1, 2], [3, 4]], 1, keep_dims=True).numpy().tolist()
+            [[3], [7]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Sum
         """
@@ -5730,12 +6784,12 @@ class Sum(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, shaped as `input` without the reduced axes."""
         return self.op.outputs[0]
 
 
 class Tan(OperandOp[D]):
-    """The op `Tan`."""
+    """Takes the tangent of each element, an angle in radians."""
 
     __slots__ = ()
     OP_NAME = "Tan"
@@ -5747,7 +6801,17 @@ class Tan(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Tan[T_Float_Complex]:
-        """Builds the op `Tan`.
+        """Takes the tangent of each element, an angle in radians.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.tan([0.0, np.pi / 4]).numpy().tolist()
+            [0.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tan
         """
@@ -5760,12 +6824,12 @@ class Tan(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class Tanh(OperandOp[D]):
-    """The op `Tanh`."""
+    """Takes the hyperbolic tangent of each element."""
 
     __slots__ = ()
     OP_NAME = "Tanh"
@@ -5777,7 +6841,17 @@ class Tanh(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float_Complex], *, name: str | None = None
     ) -> Tanh[T_Float_Complex]:
-        """Builds the op `Tanh`.
+        """Takes the hyperbolic tangent of each element.
+
+        Args:
+            x: Values of any shape.
+
+        Outputs:
+            y: One result for each element of `x`.
+
+        Example:
+            >>> ops.tanh([0.0, 1.0]).numpy().tolist()
+            [0.0, 0.7616]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Tanh
         """
@@ -5790,12 +6864,12 @@ class Tanh(OperandOp[D]):
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `x`."""
         return self.op.outputs[0]
 
 
 class TanhGrad(OperandOp[D]):
-    """The op `TanhGrad`."""
+    """Gives the gradient of `Tanh` from its output `y`, as `dy * (1 - y * y)`."""
 
     __slots__ = ()
     OP_NAME = "TanhGrad"
@@ -5812,7 +6886,7 @@ class TanhGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TanhGrad[T_Float_Complex]:
-        """Builds the op `TanhGrad`.
+        """Gives the gradient of `Tanh` from its output `y`, as `dy * (1 - y * y)`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TanhGrad
         """
@@ -5831,7 +6905,7 @@ class TanhGrad(OperandOp[D]):
 
 
 class TruncateDiv(OperandOp[D]):
-    """The op `TruncateDiv`."""
+    """Divides `x` by `y` element by element and rounds toward zero, for floats too."""
 
     __slots__ = ()
     OP_NAME = "TruncateDiv"
@@ -5848,7 +6922,7 @@ class TruncateDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TruncateDiv[T_Number]:
-        """Builds the op `TruncateDiv`.
+        """Divides `x` by `y` element by element and rounds toward zero, for floats too.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncateDiv
         """
@@ -5867,7 +6941,7 @@ class TruncateDiv(OperandOp[D]):
 
 
 class TruncateMod(OperandOp[D]):
-    """The op `TruncateMod`."""
+    """Gives the remainder that `TruncateDiv` leaves, which has the sign of `x`."""
 
     __slots__ = ()
     OP_NAME = "TruncateMod"
@@ -5884,7 +6958,7 @@ class TruncateMod(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TruncateMod[T_Float_Int32Or64]:
-        """Builds the op `TruncateMod`.
+        """Gives the remainder that `TruncateDiv` leaves, which has the sign of `x`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncateMod
         """
@@ -5903,7 +6977,7 @@ class TruncateMod(OperandOp[D]):
 
 
 class UnsortedSegmentMax(OperandOp[D]):
-    """The op `UnsortedSegmentMax`."""
+    """Takes the maximum of the slices that share a segment id; the ids may be in any order."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentMax"
@@ -5922,10 +6996,26 @@ class UnsortedSegmentMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMax[T_Real]:
-        """Builds the op `UnsortedSegmentMax`.
+        """Takes the maximum of the slices that share a segment id; the ids may be in
+        any order.
+
+        An empty segment gives the dtype's lowest finite value.
+
+        Args:
+            data: The values to combine.
+            segment_ids: Each slice's segment, shaped as the leading axes of `data`. A
+                negative id drops its slice.
+            num_segments: How many segments there are, a scalar above every id.
+
+        Outputs:
+            output: One row for each segment, followed by the remaining axes of `data`.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unsorted_segment_max([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
+            [2, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentMax
         """
@@ -5940,12 +7030,12 @@ class UnsortedSegmentMax(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each segment, followed by the remaining axes of `data`."""
         return self.op.outputs[0]
 
 
 class UnsortedSegmentMin(OperandOp[D]):
-    """The op `UnsortedSegmentMin`."""
+    """Takes the minimum of the slices that share a segment id; the ids may be in any order."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentMin"
@@ -5964,10 +7054,26 @@ class UnsortedSegmentMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentMin[T_Real]:
-        """Builds the op `UnsortedSegmentMin`.
+        """Takes the minimum of the slices that share a segment id; the ids may be in
+        any order.
+
+        An empty segment gives the dtype's highest finite value.
+
+        Args:
+            data: The values to combine.
+            segment_ids: Each slice's segment, shaped as the leading axes of `data`. A
+                negative id drops its slice.
+            num_segments: How many segments there are, a scalar above every id.
+
+        Outputs:
+            output: One row for each segment, followed by the remaining axes of `data`.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unsorted_segment_min([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
+            [2, 1]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentMin
         """
@@ -5982,12 +7088,12 @@ class UnsortedSegmentMin(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each segment, followed by the remaining axes of `data`."""
         return self.op.outputs[0]
 
 
 class UnsortedSegmentProd(OperandOp[D]):
-    """The op `UnsortedSegmentProd`."""
+    """Multiplies together the slices that share a segment id; the ids may be in any order."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentProd"
@@ -6006,7 +7112,8 @@ class UnsortedSegmentProd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentProd[T_Number_Quantized]:
-        """Builds the op `UnsortedSegmentProd`.
+        """Multiplies together the slices that share a segment id; the ids may be in any
+        order.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
@@ -6029,7 +7136,7 @@ class UnsortedSegmentProd(OperandOp[D]):
 
 
 class UnsortedSegmentSum(OperandOp[D]):
-    """The op `UnsortedSegmentSum`."""
+    """Sums the slices that share a segment id; the ids may be in any order."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentSum"
@@ -6048,10 +7155,23 @@ class UnsortedSegmentSum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> UnsortedSegmentSum[T_Number_Quantized]:
-        """Builds the op `UnsortedSegmentSum`.
+        """Sums the slices that share a segment id; the ids may be in any order.
+
+        Args:
+            data: The values to combine.
+            segment_ids: Each slice's segment, shaped as the leading axes of `data`. A
+                negative id drops its slice.
+            num_segments: How many segments there are, a scalar above every id.
+
+        Outputs:
+            output: One row for each segment, followed by the remaining axes of `data`.
 
         Dtypes:
             Tnumsegments: Literals are int32 if they fit.
+
+        Example:
+            >>> ops.unsorted_segment_sum([1, 2, 5], [1, 0, 1], 3).numpy().tolist()
+            [2, 6, 0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentSum
         """
@@ -6066,12 +7186,12 @@ class UnsortedSegmentSum(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One row for each segment, followed by the remaining axes of `data`."""
         return self.op.outputs[0]
 
 
 class Xdivy(OperandOp[D]):
-    """The op `Xdivy`."""
+    """Divides `x` by `y` element by element, giving 0 wherever `x` is 0."""
 
     __slots__ = ()
     OP_NAME = "Xdivy"
@@ -6088,7 +7208,7 @@ class Xdivy(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Xdivy[T_Float_Complex]:
-        """Builds the op `Xdivy`.
+        """Divides `x` by `y` element by element, giving 0 wherever `x` is 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xdivy
         """
@@ -6107,7 +7227,7 @@ class Xdivy(OperandOp[D]):
 
 
 class Xlog1py(OperandOp[D]):
-    """The op `Xlog1py`."""
+    """Gives `x * log(1 + y)` element by element, or 0 wherever `x` is 0."""
 
     __slots__ = ()
     OP_NAME = "Xlog1py"
@@ -6124,7 +7244,7 @@ class Xlog1py(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Xlog1py[T_Float_Complex]:
-        """Builds the op `Xlog1py`.
+        """Gives `x * log(1 + y)` element by element, or 0 wherever `x` is 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xlog1py
         """
@@ -6143,7 +7263,7 @@ class Xlog1py(OperandOp[D]):
 
 
 class Xlogy(OperandOp[D]):
-    """The op `Xlogy`."""
+    """Gives `x * log(y)` element by element, or 0 wherever `x` is 0."""
 
     __slots__ = ()
     OP_NAME = "Xlogy"
@@ -6160,7 +7280,18 @@ class Xlogy(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Xlogy[T_Float_Complex]:
-        """Builds the op `Xlogy`.
+        """Gives `x * log(y)` element by element, or 0 wherever `x` is 0.
+
+        Args:
+            x: Values of any shape.
+            y: Values whose shape broadcasts with that of `x`.
+
+        Outputs:
+            z: The results, in the broadcast shape.
+
+        Example:
+            >>> ops.xlogy([0.0, 2.0], [0.0, 10.0]).numpy().tolist()
+            [0.0, 4.6052]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Xlogy
         """
@@ -6174,12 +7305,12 @@ class Xlogy(OperandOp[D]):
 
     @property
     def z(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The results, in the broadcast shape."""
         return self.op.outputs[0]
 
 
 class Zeta(OperandOp[D]):
-    """The op `Zeta`."""
+    """Evaluates the Hurwitz zeta function, which sums `(q + n) ** -x` over n from 0."""
 
     __slots__ = ()
     OP_NAME = "Zeta"
@@ -6196,7 +7327,8 @@ class Zeta(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Zeta[T_Float32Or64]:
-        """Builds the op `Zeta`.
+        """Evaluates the Hurwitz zeta function, which sums `(q + n) ** -x` over n from
+        0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Zeta
         """

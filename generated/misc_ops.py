@@ -9,7 +9,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Fact(OperandOp[String]):
-    """The op `Fact`."""
+    """Gives the string "0! == 1", as TensorFlow's sample of a custom op."""
 
     __slots__ = ()
     OP_NAME = "Fact"
@@ -17,7 +17,7 @@ class Fact(OperandOp[String]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> Fact:
-        """Builds the op `Fact`.
+        """Gives the string "0! == 1", as TensorFlow's sample of a custom op.
 
         Outputs:
             fact: A tensor of string.

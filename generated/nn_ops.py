@@ -66,7 +66,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
-    """The op `ApproxTopK`."""
+    """Finds approximately the `k` largest values along an axis, with indices; the smallest need XLA."""
 
     OP_NAME = "ApproxTopK"
     __match_args__ = ("input",)
@@ -92,7 +92,8 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
         aggregate_to_topk: bool = True,
         name: str | None = None,
     ) -> ApproxTopK[T_Float_but_Float64]:
-        """Builds the op `ApproxTopK`.
+        """Finds approximately the `k` largest values along an axis, with indices; the
+        smallest need XLA.
 
         Args:
             k: At least 0.
@@ -130,7 +131,7 @@ class ApproxTopK(TupleOp[Output[D], Output[Int32]]):
 
 
 class AvgPool(OperandOp[D]):
-    """The op `AvgPool`."""
+    """Averages each sliding 2-D window of a batch of images (average pooling)."""
 
     __slots__ = ()
     OP_NAME = "AvgPool"
@@ -153,11 +154,28 @@ class AvgPool(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPool[T_Float]:
-        """Builds the op `AvgPool`.
+        """Averages each sliding 2-D window of a batch of images (average pooling).
+
+        Padding does not count toward an average.
 
         Args:
-            ksize: Its length is at least 4.
-            strides: Its length is at least 4.
+            value: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, channels]`.
+
+        Example:
+            >>> x = np.float32([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)
+            >>> out = ops.avg_pool(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[2.5]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool
         """
@@ -174,12 +192,12 @@ class AvgPool(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, channels]`."""
         return self.op.outputs[0]
 
 
 class AvgPool3D(OperandOp[D]):
-    """The op `AvgPool3D`."""
+    """Averages each sliding 3-D window of a batch of volumes (average pooling)."""
 
     __slots__ = ()
     OP_NAME = "AvgPool3D"
@@ -202,11 +220,26 @@ class AvgPool3D(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3D[T_Float]:
-        """Builds the op `AvgPool3D`.
+        """Averages each sliding 3-D window of a batch of volumes (average pooling).
 
         Args:
-            ksize: Its length is at least 5.
-            strides: Its length is at least 5.
+            input: Volumes of shape `[batch, depth, height, width, channels]`.
+            ksize: The window's size, as `[1, depth, height, width, 1]`. Its length is
+                at least 5.
+            strides: The window's step, as `[1, deep, down, across, 1]`. Its length is
+                at least 5.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NDHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
+
+        Example:
+            >>> x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2, 1)
+            >>> window = [1, 2, 2, 2, 1]
+            >>> ops.avg_pool3d(x, window, window, "VALID").numpy().tolist()
+            [[[[[3.5]]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AvgPool3D
         """
@@ -223,12 +256,12 @@ class AvgPool3D(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_depth, out_height, out_width, channels]`."""
         return self.op.outputs[0]
 
 
 class AvgPool3DGrad(OperandOp[D]):
-    """The op `AvgPool3DGrad`."""
+    """Gives the gradient of `AvgPool3D`, by sharing each output's gradient evenly over its window."""
 
     __slots__ = ()
     OP_NAME = "AvgPool3DGrad"
@@ -253,7 +286,8 @@ class AvgPool3DGrad(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> AvgPool3DGrad[T_Float]:
-        """Builds the op `AvgPool3DGrad`.
+        """Gives the gradient of `AvgPool3D`, by sharing each output's gradient evenly
+        over its window.
 
         Args:
             ksize: Its length is at least 5.
@@ -280,7 +314,7 @@ class AvgPool3DGrad(OperandOp[D]):
 
 
 class AvgPoolGrad(OperandOp[D]):
-    """The op `AvgPoolGrad`."""
+    """Gives the gradient of `AvgPool`, by sharing each output's gradient evenly over its window."""
 
     __slots__ = ()
     OP_NAME = "AvgPoolGrad"
@@ -305,7 +339,8 @@ class AvgPoolGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> AvgPoolGrad[T_Float]:
-        """Builds the op `AvgPoolGrad`.
+        """Gives the gradient of `AvgPool`, by sharing each output's gradient evenly
+        over its window.
 
         Args:
             ksize: Its length is at least 4.
@@ -332,7 +367,7 @@ class AvgPoolGrad(OperandOp[D]):
 
 
 class BatchNormWithGlobalNormalization(OperandOp[D]):
-    """The op `BatchNormWithGlobalNormalization`."""
+    """Was batch normalization by a given mean and variance, now removed; use `FusedBatchNormV3`."""
 
     __slots__ = ()
     OP_NAME = "BatchNormWithGlobalNormalization"
@@ -360,7 +395,8 @@ class BatchNormWithGlobalNormalization(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalization[T_Number_Quantized]:
-        """Builds the op `BatchNormWithGlobalNormalization`.
+        """Was batch normalization by a given mean and variance, now removed; use
+        `FusedBatchNormV3`.
 
         Removed in GraphDef version 9.
 
@@ -390,7 +426,7 @@ class BatchNormWithGlobalNormalization(OperandOp[D]):
 class BatchNormWithGlobalNormalizationGrad(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The op `BatchNormWithGlobalNormalizationGrad`."""
+    """Was the gradient of batch normalization by given statistics, now removed; use `FusedBatchNormGradV3`."""
 
     OP_NAME = "BatchNormWithGlobalNormalizationGrad"
     __match_args__ = ("t", "m", "v", "gamma", "backprop")
@@ -417,7 +453,8 @@ class BatchNormWithGlobalNormalizationGrad(
         *,
         name: str | None = None,
     ) -> BatchNormWithGlobalNormalizationGrad[T_Number_Quantized]:
-        """Builds the op `BatchNormWithGlobalNormalizationGrad`.
+        """Was the gradient of batch normalization by given statistics, now removed; use
+        `FusedBatchNormGradV3`.
 
         Removed in GraphDef version 9.
 
@@ -472,7 +509,7 @@ class BatchNormWithGlobalNormalizationGrad(
 
 
 class BiasAdd(OperandOp[D]):
-    """The op `BiasAdd`."""
+    """Adds a bias vector along the channel axis of a tensor."""
 
     __slots__ = ()
     OP_NAME = "BiasAdd"
@@ -491,7 +528,20 @@ class BiasAdd(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAdd[T_Number_Quantized]:
-        """Builds the op `BiasAdd`.
+        """Adds a bias vector along the channel axis of a tensor.
+
+        Args:
+            value: A tensor of rank 2 or more.
+            bias: One number for each channel, as a vector.
+            data_format: With NHWC the channels are the last axis, and with NCHW they
+                are axis 1.
+
+        Outputs:
+            output: The sums, in the shape of `value`.
+
+        Example:
+            >>> ops.bias_add([[1, 2], [3, 4]], [10, 20]).numpy().tolist()
+            [[11, 22], [13, 24]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAdd
         """
@@ -506,12 +556,12 @@ class BiasAdd(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The sums, in the shape of `value`."""
         return self.op.outputs[0]
 
 
 class BiasAddGrad(OperandOp[D]):
-    """The op `BiasAddGrad`."""
+    """Gives the gradient of `BiasAdd` for its bias, by summing over all axes but the channels."""
 
     __slots__ = ()
     OP_NAME = "BiasAddGrad"
@@ -528,7 +578,20 @@ class BiasAddGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> BiasAddGrad[T_Number_Quantized]:
-        """Builds the op `BiasAddGrad`.
+        """Gives the gradient of `BiasAdd` for its bias, by summing over all axes but
+        the channels.
+
+        Args:
+            out_backprop: The gradient of the sums, of rank 2 or more.
+            data_format: With NHWC the channels are the last axis, and with NCHW they
+                are axis 1.
+
+        Outputs:
+            output: One total for each channel, as a vector.
+
+        Example:
+            >>> ops.bias_add_grad([[1.0, 2.0], [3.0, 4.0]]).numpy().tolist()
+            [4.0, 6.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAddGrad
         """
@@ -542,12 +605,12 @@ class BiasAddGrad(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One total for each channel, as a vector."""
         return self.op.outputs[0]
 
 
 class BiasAddV1(OperandOp[D]):
-    """The op `BiasAddV1`."""
+    """Adds a bias vector along the last axis, with no choice of layout; use `BiasAdd`."""
 
     __slots__ = ()
     OP_NAME = "BiasAddV1"
@@ -564,7 +627,8 @@ class BiasAddV1(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> BiasAddV1[T_Number_Quantized]:
-        """Builds the op `BiasAddV1`.
+        """Adds a bias vector along the last axis, with no choice of layout; use
+        `BiasAdd`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BiasAddV1
         """
@@ -583,7 +647,7 @@ class BiasAddV1(OperandOp[D]):
 
 
 class Conv(OperandOp[D]):
-    """The op `Conv`."""
+    """Convolves 2-D or 3-D inputs with a filter, allowing several batch axes; the CPU kernel has no `groups`."""
 
     __slots__ = ()
     OP_NAME = "Conv"
@@ -614,7 +678,8 @@ class Conv(OperandOp[D]):
         groups: int = 1,
         name: str | None = None,
     ) -> Conv[T_Float_Int32]:
-        """Builds the op `Conv`.
+        """Convolves 2-D or 3-D inputs with a filter, allowing several batch axes; the
+        CPU kernel has no `groups`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv
         """
@@ -640,7 +705,7 @@ class Conv(OperandOp[D]):
 
 
 class Conv2D(OperandOp[D]):
-    """The op `Conv2D`."""
+    """Convolves a batch of images with a bank of 2-D filters, as a convolution layer does."""
 
     __slots__ = ()
     OP_NAME = "Conv2D"
@@ -669,7 +734,34 @@ class Conv2D(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2D[T_Float_Int32]:
-        """Builds the op `Conv2D`.
+        """Convolves a batch of images with a bank of 2-D filters, as a convolution
+        layer does.
+
+        The filter is not flipped. If it has fewer input channels than the
+        images, the convolution is grouped.
+
+        Args:
+            input: Images of shape `[batch, height, width, in_channels]`.
+            filter: The weights, of shape `[rows, columns, in_channels, out_channels]`.
+            strides: The filter's step, as `[1, down, across, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            use_cudnn_on_gpu: Whether a GPU may use cuDNN.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, out_channels]`.
+
+        Example:
+            >>> x = np.float32([[1, 2, 3], [4, 5, 6]]).reshape(1, 2, 3, 1)
+            >>> w = np.ones((2, 2, 1, 1), np.float32)
+            >>> ops.conv2d(x, w, [1, 1, 1, 1], "VALID").numpy().tolist()
+            [[[[12.0], [16.0]]]]
+            >>> ops.conv2d(x, w, [1, 1, 1, 1], "SAME").shape
+            (1, 2, 3, 1)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2D
         """
@@ -690,12 +782,12 @@ class Conv2D(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, out_channels]`."""
         return self.op.outputs[0]
 
 
 class Conv2DBackpropFilter(OperandOp[D]):
-    """The op `Conv2DBackpropFilter`."""
+    """Gives the gradient of `Conv2D` for its filter, given the filter's shape."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropFilter"
@@ -726,7 +818,33 @@ class Conv2DBackpropFilter(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilter[T_Float]:
-        """Builds the op `Conv2DBackpropFilter`.
+        """Gives the gradient of `Conv2D` for its filter, given the filter's shape.
+
+        Args:
+            input: Images of shape `[batch, height, width, in_channels]`.
+            filter_sizes: The filter's shape, as the vector `[rows, columns,
+                in_channels, out_channels]`.
+            out_backprop: The gradient of the convolution's output: `[batch, out_height,
+                out_width, out_channels]`.
+            strides: The filter's step, as `[1, down, across, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            use_cudnn_on_gpu: Whether a GPU may use cuDNN.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+
+        Outputs:
+            output: The filter's gradient, in that shape.
+
+        Example:
+            >>> x = np.float32([1, 2, 3]).reshape(1, 1, 3, 1)
+            >>> dy = np.ones((1, 1, 2, 1), np.float32)
+            >>> ops.conv2d_backprop_filter(
+            ...     x, [1, 2, 1, 1], dy, [1, 1, 1, 1], "VALID"
+            ... ).numpy().tolist()
+            [[[[3.0]], [[5.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropFilter
         """
@@ -748,12 +866,12 @@ class Conv2DBackpropFilter(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The filter's gradient, in that shape."""
         return self.op.outputs[0]
 
 
 class Conv2DBackpropFilterV2(OperandOp[D]):
-    """The op `Conv2DBackpropFilterV2`."""
+    """Declares the filter gradient of `Conv2D` from the filter itself, but has no kernel; use `Conv2DBackpropFilter`."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropFilterV2"
@@ -784,7 +902,8 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropFilterV2[T_Float]:
-        """Builds the op `Conv2DBackpropFilterV2`.
+        """Declares the filter gradient of `Conv2D` from the filter itself, but has no
+        kernel; use `Conv2DBackpropFilter`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropFilterV2
         """
@@ -811,7 +930,7 @@ class Conv2DBackpropFilterV2(OperandOp[D]):
 
 
 class Conv2DBackpropInput(OperandOp[D]):
-    """The op `Conv2DBackpropInput`."""
+    """Gives the gradient of `Conv2D` for its input, which is also the transposed convolution (deconvolution)."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropInput"
@@ -842,7 +961,34 @@ class Conv2DBackpropInput(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInput[T_Float_Int32]:
-        """Builds the op `Conv2DBackpropInput`.
+        """Gives the gradient of `Conv2D` for its input, which is also the transposed
+        convolution (deconvolution).
+
+        Args:
+            input_sizes: The result's shape, as the vector `[batch, height, width,
+                in_channels]`.
+            filter: The weights, of shape `[rows, columns, in_channels, out_channels]`.
+            out_backprop: The gradient of the convolution's output: `[batch, out_height,
+                out_width, out_channels]`.
+            strides: The filter's step, as `[1, down, across, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            use_cudnn_on_gpu: Whether a GPU may use cuDNN.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+
+        Outputs:
+            output: The input's gradient, in that shape.
+
+        Example:
+            >>> w = np.ones((1, 2, 1, 1), np.float32)
+            >>> dy = np.float32([1, 2]).reshape(1, 1, 2, 1)
+            >>> ops.conv2d_backprop_input(
+            ...     [1, 1, 4, 1], w, dy, [1, 1, 2, 1], "VALID"
+            ... ).numpy().tolist()
+            [[[[1.0], [1.0], [2.0], [2.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropInput
         """
@@ -864,12 +1010,12 @@ class Conv2DBackpropInput(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The input's gradient, in that shape."""
         return self.op.outputs[0]
 
 
 class Conv2DBackpropInputV2(OperandOp[D]):
-    """The op `Conv2DBackpropInputV2`."""
+    """Declares the input gradient of `Conv2D` from the input itself, but has no kernel; use `Conv2DBackpropInput`."""
 
     __slots__ = ()
     OP_NAME = "Conv2DBackpropInputV2"
@@ -900,7 +1046,8 @@ class Conv2DBackpropInputV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv2DBackpropInputV2[T_Float_Int32]:
-        """Builds the op `Conv2DBackpropInputV2`.
+        """Declares the input gradient of `Conv2D` from the input itself, but has no
+        kernel; use `Conv2DBackpropInput`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv2DBackpropInputV2
         """
@@ -927,7 +1074,7 @@ class Conv2DBackpropInputV2(OperandOp[D]):
 
 
 class Conv3D(OperandOp[D]):
-    """The op `Conv3D`."""
+    """Convolves a batch of volumes or videos with a bank of 3-D filters."""
 
     __slots__ = ()
     OP_NAME = "Conv3D"
@@ -952,10 +1099,28 @@ class Conv3D(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3D[T_Float]:
-        """Builds the op `Conv3D`.
+        """Convolves a batch of volumes or videos with a bank of 3-D filters.
 
         Args:
-            strides: Its length is at least 5.
+            input: Volumes of shape `[batch, depth, height, width, in_channels]`.
+            filter: The weights, of shape `[planes, rows, columns, in_channels,
+                out_channels]`.
+            strides: The window's step, as `[1, deep, down, across, 1]`. Its length is
+                at least 5.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NDHWC.
+            dilations: The spacing of the filter's taps, listed like `strides`. The
+                plain CPU kernel takes only ones.
+
+        Outputs:
+            output: Of shape `[batch, out_depth, out_height, out_width, out_channels]`.
+
+        Example:
+            >>> x = np.ones((1, 4, 4, 4, 3), np.float32)
+            >>> w = np.ones((2, 2, 2, 3, 8), np.float32)
+            >>> ops.conv3d(x, w, [1, 1, 1, 1, 1], "VALID").shape
+            (1, 3, 3, 3, 8)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3D
         """
@@ -973,12 +1138,12 @@ class Conv3D(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_depth, out_height, out_width, out_channels]`."""
         return self.op.outputs[0]
 
 
 class Conv3DBackpropFilter(OperandOp[D]):
-    """The op `Conv3DBackpropFilter`."""
+    """Was the filter gradient of `Conv3D`, taking the filter itself, now removed; use `Conv3DBackpropFilterV2`."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropFilter"
@@ -1006,7 +1171,8 @@ class Conv3DBackpropFilter(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilter[T_Float16Or32Or64]:
-        """Builds the op `Conv3DBackpropFilter`.
+        """Was the filter gradient of `Conv3D`, taking the filter itself, now removed;
+        use `Conv3DBackpropFilterV2`.
 
         Removed in GraphDef version 10; use Conv3DBackpropFilterV2.
 
@@ -1034,7 +1200,7 @@ class Conv3DBackpropFilter(OperandOp[D]):
 
 
 class Conv3DBackpropFilterV2(OperandOp[D]):
-    """The op `Conv3DBackpropFilterV2`."""
+    """Gives the gradient of `Conv3D` for its filter, given the filter's shape."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropFilterV2"
@@ -1061,7 +1227,7 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropFilterV2[T_Float]:
-        """Builds the op `Conv3DBackpropFilterV2`.
+        """Gives the gradient of `Conv3D` for its filter, given the filter's shape.
 
         Args:
             strides: Its length is at least 5.
@@ -1088,7 +1254,7 @@ class Conv3DBackpropFilterV2(OperandOp[D]):
 
 
 class Conv3DBackpropInput(OperandOp[D]):
-    """The op `Conv3DBackpropInput`."""
+    """Was the input gradient of `Conv3D`, taking the input itself, now removed; use `Conv3DBackpropInputV2`."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropInput"
@@ -1116,7 +1282,8 @@ class Conv3DBackpropInput(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInput[T_Float16Or32Or64]:
-        """Builds the op `Conv3DBackpropInput`.
+        """Was the input gradient of `Conv3D`, taking the input itself, now removed; use
+        `Conv3DBackpropInputV2`.
 
         Removed in GraphDef version 10; use Conv3DBackpropInputV2.
 
@@ -1144,7 +1311,7 @@ class Conv3DBackpropInput(OperandOp[D]):
 
 
 class Conv3DBackpropInputV2(OperandOp[D]):
-    """The op `Conv3DBackpropInputV2`."""
+    """Gives the gradient of `Conv3D` for its input, which is also the 3-D transposed convolution."""
 
     __slots__ = ()
     OP_NAME = "Conv3DBackpropInputV2"
@@ -1171,7 +1338,8 @@ class Conv3DBackpropInputV2(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1, 1),
         name: str | None = None,
     ) -> Conv3DBackpropInputV2[T_Float]:
-        """Builds the op `Conv3DBackpropInputV2`.
+        """Gives the gradient of `Conv3D` for its input, which is also the 3-D
+        transposed convolution.
 
         Args:
             strides: Its length is at least 5.
@@ -1201,7 +1369,7 @@ class Conv3DBackpropInputV2(OperandOp[D]):
 
 
 class DataFormatDimMap(OperandOp[D]):
-    """The op `DataFormatDimMap`."""
+    """Translates axis numbers from one layout to another, such as from NHWC to NCHW."""
 
     __slots__ = ()
     OP_NAME = "DataFormatDimMap"
@@ -1220,7 +1388,8 @@ class DataFormatDimMap(OperandOp[D]):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatDimMap[T_Int32Or64]:
-        """Builds the op `DataFormatDimMap`.
+        """Translates axis numbers from one layout to another, such as from NHWC to
+        NCHW.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -1243,7 +1412,7 @@ class DataFormatDimMap(OperandOp[D]):
 
 
 class DataFormatVecPermute(OperandOp[D]):
-    """The op `DataFormatVecPermute`."""
+    """Reorders per-axis values, such as a shape or paddings, from one layout to another."""
 
     __slots__ = ()
     OP_NAME = "DataFormatVecPermute"
@@ -1262,7 +1431,8 @@ class DataFormatVecPermute(OperandOp[D]):
         dst_format: str | bytes = "NCHW",
         name: str | None = None,
     ) -> DataFormatVecPermute[T_Int32Or64]:
-        """Builds the op `DataFormatVecPermute`.
+        """Reorders per-axis values, such as a shape or paddings, from one layout to
+        another.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -1285,7 +1455,7 @@ class DataFormatVecPermute(OperandOp[D]):
 
 
 class DepthwiseConv2dNative(OperandOp[D]):
-    """The op `DepthwiseConv2dNative`."""
+    """Convolves each channel of a batch of images with its own 2-D filters (depthwise convolution)."""
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNative"
@@ -1312,7 +1482,30 @@ class DepthwiseConv2dNative(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNative[T_Float]:
-        """Builds the op `DepthwiseConv2dNative`.
+        """Convolves each channel of a batch of images with its own 2-D filters
+        (depthwise convolution).
+
+        Args:
+            input: Images of shape `[batch, height, width, in_channels]`.
+            filter: The weights, of shape `[rows, columns, in_channels, multiplier]`.
+            strides: The filter's step, as `[1, step, step, 1]`: the same down and
+                across.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
+                plain CPU kernel takes only ones.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, in_channels * multiplier]`.
+
+        Example:
+            >>> x, w = [[[[1.0, 2.0]]]], [[[[10.0], [100.0]]]]
+            >>> out = ops.depthwise_conv2d_native(x, w, [1, 1, 1, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[10.0, 200.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNative
         """
@@ -1331,12 +1524,12 @@ class DepthwiseConv2dNative(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, in_channels * multiplier]`."""
         return self.op.outputs[0]
 
 
 class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
-    """The op `DepthwiseConv2dNativeBackpropFilter`."""
+    """Gives the gradient of `DepthwiseConv2dNative` for its filter."""
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNativeBackpropFilter"
@@ -1365,7 +1558,7 @@ class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropFilter[T_Float]:
-        """Builds the op `DepthwiseConv2dNativeBackpropFilter`.
+        """Gives the gradient of `DepthwiseConv2dNative` for its filter.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNativeBackpropFilter
         """
@@ -1392,7 +1585,7 @@ class DepthwiseConv2dNativeBackpropFilter(OperandOp[D]):
 
 
 class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
-    """The op `DepthwiseConv2dNativeBackpropInput`."""
+    """Gives the gradient of `DepthwiseConv2dNative` for its input."""
 
     __slots__ = ()
     OP_NAME = "DepthwiseConv2dNativeBackpropInput"
@@ -1421,7 +1614,7 @@ class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> DepthwiseConv2dNativeBackpropInput[T_Float]:
-        """Builds the op `DepthwiseConv2dNativeBackpropInput`.
+        """Gives the gradient of `DepthwiseConv2dNative` for its input.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DepthwiseConv2dNativeBackpropInput
         """
@@ -1448,7 +1641,7 @@ class DepthwiseConv2dNativeBackpropInput(OperandOp[D]):
 
 
 class Dilation2D(OperandOp[D]):
-    """The op `Dilation2D`."""
+    """Takes the maximum of image plus filter over each window (grayscale morphological dilation)."""
 
     __slots__ = ()
     OP_NAME = "Dilation2D"
@@ -1471,7 +1664,8 @@ class Dilation2D(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Dilation2D[T_Real]:
-        """Builds the op `Dilation2D`.
+        """Takes the maximum of image plus filter over each window (grayscale
+        morphological dilation).
 
         Args:
             strides: Its length is at least 4.
@@ -1497,7 +1691,7 @@ class Dilation2D(OperandOp[D]):
 
 
 class Dilation2DBackpropFilter(OperandOp[D]):
-    """The op `Dilation2DBackpropFilter`."""
+    """Gives the gradient of the morphological `Dilation2D` for its filter."""
 
     __slots__ = ()
     OP_NAME = "Dilation2DBackpropFilter"
@@ -1522,7 +1716,7 @@ class Dilation2DBackpropFilter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropFilter[T_Real]:
-        """Builds the op `Dilation2DBackpropFilter`.
+        """Gives the gradient of the morphological `Dilation2D` for its filter.
 
         Args:
             strides: Its length is at least 4.
@@ -1551,7 +1745,7 @@ class Dilation2DBackpropFilter(OperandOp[D]):
 
 
 class Dilation2DBackpropInput(OperandOp[D]):
-    """The op `Dilation2DBackpropInput`."""
+    """Gives the gradient of the morphological `Dilation2D` for its input."""
 
     __slots__ = ()
     OP_NAME = "Dilation2DBackpropInput"
@@ -1576,7 +1770,7 @@ class Dilation2DBackpropInput(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Dilation2DBackpropInput[T_Real]:
-        """Builds the op `Dilation2DBackpropInput`.
+        """Gives the gradient of the morphological `Dilation2D` for its input.
 
         Args:
             strides: Its length is at least 4.
@@ -1603,7 +1797,7 @@ class Dilation2DBackpropInput(OperandOp[D]):
 
 
 class Elu(OperandOp[D]):
-    """The op `Elu`."""
+    """Applies the exponential linear unit (ELU): `x` where it is positive, else `exp(x) - 1`."""
 
     __slots__ = ()
     OP_NAME = "Elu"
@@ -1615,7 +1809,18 @@ class Elu(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Elu[T_Float]:
-        """Builds the op `Elu`.
+        """Applies the exponential linear unit (ELU): `x` where it is positive, else
+        `exp(x) - 1`.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.elu([-1.0, 2.0]).numpy().tolist()
+            [-0.6321, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Elu
         """
@@ -1628,12 +1833,12 @@ class Elu(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class EluGrad(OperandOp[D]):
-    """The op `EluGrad`."""
+    """Gives the gradient of `Elu`, from that op's outputs."""
 
     __slots__ = ()
     OP_NAME = "EluGrad"
@@ -1650,7 +1855,7 @@ class EluGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> EluGrad[T_Float]:
-        """Builds the op `EluGrad`.
+        """Gives the gradient of `Elu`, from that op's outputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EluGrad
         """
@@ -1669,7 +1874,7 @@ class EluGrad(OperandOp[D]):
 
 
 class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
-    """The op `FractionalAvgPool`."""
+    """Averages over randomly sized cells, shrinking images by a ratio that need not be whole."""
 
     OP_NAME = "FractionalAvgPool"
     __match_args__ = ("value",)
@@ -1695,7 +1900,8 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalAvgPool[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalAvgPool`.
+        """Averages over randomly sized cells, shrinking images by a ratio that need not
+        be whole.
 
         Args:
             pooling_ratio: Its length is at least 4.
@@ -1740,7 +1946,7 @@ class FractionalAvgPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
 
 
 class FractionalAvgPoolGrad(OperandOp[D]):
-    """The op `FractionalAvgPoolGrad`."""
+    """Gives the gradient of `FractionalAvgPool`, from the cell boundaries that it chose."""
 
     __slots__ = ()
     OP_NAME = "FractionalAvgPoolGrad"
@@ -1768,7 +1974,8 @@ class FractionalAvgPoolGrad(OperandOp[D]):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalAvgPoolGrad[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalAvgPoolGrad`.
+        """Gives the gradient of `FractionalAvgPool`, from the cell boundaries that it
+        chose.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalAvgPoolGrad
         """
@@ -1791,7 +1998,7 @@ class FractionalAvgPoolGrad(OperandOp[D]):
 
 
 class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
-    """The op `FractionalMaxPool`."""
+    """Takes maxima over randomly sized cells, shrinking images by a ratio that need not be whole."""
 
     OP_NAME = "FractionalMaxPool"
     __match_args__ = ("value",)
@@ -1817,7 +2024,8 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> FractionalMaxPool[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalMaxPool`.
+        """Takes maxima over randomly sized cells, shrinking images by a ratio that need
+        not be whole.
 
         Args:
             pooling_ratio: Its length is at least 4.
@@ -1862,7 +2070,7 @@ class FractionalMaxPool(TupleOp[Output[D], Output[Int64], Output[Int64]]):
 
 
 class FractionalMaxPoolGrad(OperandOp[D]):
-    """The op `FractionalMaxPoolGrad`."""
+    """Gives the gradient of `FractionalMaxPool`, from the cell boundaries that it chose."""
 
     __slots__ = ()
     OP_NAME = "FractionalMaxPoolGrad"
@@ -1893,7 +2101,8 @@ class FractionalMaxPoolGrad(OperandOp[D]):
         overlapping: bool = False,
         name: str | None = None,
     ) -> FractionalMaxPoolGrad[T_Float32Or64_Int32Or64]:
-        """Builds the op `FractionalMaxPoolGrad`.
+        """Gives the gradient of `FractionalMaxPool`, from the cell boundaries that it
+        chose.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FractionalMaxPoolGrad
         """
@@ -1925,7 +2134,7 @@ class FusedBatchNorm(
         Output[Float32],
     ]
 ):
-    """The op `FusedBatchNorm`."""
+    """Applies batch normalization to float32 images; use `FusedBatchNormV3`."""
 
     OP_NAME = "FusedBatchNorm"
     __match_args__ = ("x", "scale", "offset", "mean", "variance")
@@ -1955,7 +2164,7 @@ class FusedBatchNorm(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNorm:
-        """Builds the op `FusedBatchNorm`.
+        """Applies batch normalization to float32 images; use `FusedBatchNormV3`.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2017,7 +2226,7 @@ class FusedBatchNormGrad(
         Output[Float32],
     ]
 ):
-    """The op `FusedBatchNormGrad`."""
+    """Gives the gradients of the float32 `FusedBatchNorm`; use `FusedBatchNormGradV3`."""
 
     OP_NAME = "FusedBatchNormGrad"
     __match_args__ = ("y_backprop", "x", "scale", "reserve_space_1", "reserve_space_2")
@@ -2045,7 +2254,8 @@ class FusedBatchNormGrad(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGrad:
-        """Builds the op `FusedBatchNormGrad`.
+        """Gives the gradients of the float32 `FusedBatchNorm`; use
+        `FusedBatchNormGradV3`.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2102,7 +2312,7 @@ class FusedBatchNormGradV2(
         Output[D], Output[Float32], Output[Float32], Output[Float32], Output[Float32]
     ]
 ):
-    """The op `FusedBatchNormGradV2`."""
+    """Gives the gradients of the mixed-precision `FusedBatchNormV2`; use `FusedBatchNormGradV3`."""
 
     OP_NAME = "FusedBatchNormGradV2"
     __match_args__ = ("y_backprop", "x", "scale", "reserve_space_1", "reserve_space_2")
@@ -2130,7 +2340,8 @@ class FusedBatchNormGradV2(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV2[T_Float_but_Float64]:
-        """Builds the op `FusedBatchNormGradV2`.
+        """Gives the gradients of the mixed-precision `FusedBatchNormV2`; use
+        `FusedBatchNormGradV3`.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2187,7 +2398,7 @@ class FusedBatchNormGradV3(
         Output[D], Output[Float32], Output[Float32], Output[Float32], Output[Float32]
     ]
 ):
-    """The op `FusedBatchNormGradV3`."""
+    """Gives the gradients of `FusedBatchNormV3` for its input, scale and offset."""
 
     OP_NAME = "FusedBatchNormGradV3"
     __match_args__ = (
@@ -2224,7 +2435,7 @@ class FusedBatchNormGradV3(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormGradV3[T_Float_but_Float64]:
-        """Builds the op `FusedBatchNormGradV3`.
+        """Gives the gradients of `FusedBatchNormV3` for its input, scale and offset.
 
         Outputs:
             x_backprop: A tensor of dtype `T`.
@@ -2282,7 +2493,7 @@ class FusedBatchNormV2(
         Output[D], Output[Float32], Output[Float32], Output[Float32], Output[Float32]
     ]
 ):
-    """The op `FusedBatchNormV2`."""
+    """Applies batch normalization to images that may be in half precision; use `FusedBatchNormV3`."""
 
     OP_NAME = "FusedBatchNormV2"
     __match_args__ = ("x", "scale", "offset", "mean", "variance")
@@ -2312,7 +2523,8 @@ class FusedBatchNormV2(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV2[T_Float_but_Float64]:
-        """Builds the op `FusedBatchNormV2`.
+        """Applies batch normalization to images that may be in half precision; use
+        `FusedBatchNormV3`.
 
         Outputs:
             y: A tensor of dtype `T`.
@@ -2368,7 +2580,7 @@ class FusedBatchNormV2(
 class FusedBatchNormV3(
     TupleOp[Output[D], Output[D2], Output[D2], Output[D2], Output[D2], Output[D2]]
 ):
-    """The op `FusedBatchNormV3`."""
+    """Applies batch normalization: standardizes each channel, then scales and shifts it."""
 
     OP_NAME = "FusedBatchNormV3"
     __match_args__ = ("x", "scale", "offset", "mean", "variance")
@@ -2398,15 +2610,41 @@ class FusedBatchNormV3(
         is_training: bool = True,
         name: str | None = None,
     ) -> FusedBatchNormV3[T_Float_but_Float64, U_BFloat16_Float32]:
-        """Builds the op `FusedBatchNormV3`.
+        """Applies batch normalization: standardizes each channel, then scales and
+        shifts it.
+
+        Args:
+            x: Images of shape `[batch, height, width, channels]`. Volumes add a depth
+                axis.
+            scale: The factor (gamma), of shape `[channels]`.
+            offset: The shift (beta), of shape `[channels]`.
+            mean: The running mean, of shape `[channels]`. It may be empty in training
+                with a factor of 1.
+            variance: The running variance, shaped as `mean`.
+            epsilon: What is added to the variance before its root is taken.
+            exponential_avg_factor: The weight of this batch in the new running
+                statistics.
+            data_format: The order of the axes of `x`.
+            is_training: Whether to normalize by this batch's statistics, or else by
+                `mean` and `variance`.
 
         Outputs:
-            y: A tensor of dtype `T`.
-            batch_mean: A tensor of dtype `U`.
-            batch_variance: A tensor of dtype `U`.
-            reserve_space_1: A tensor of dtype `U`.
-            reserve_space_2: A tensor of dtype `U`.
-            reserve_space_3: A tensor of dtype `U`.
+            y: The result, in the shape of `x`. A tensor of dtype `T`.
+            batch_mean: In training, the new running mean. A tensor of dtype `U`.
+            batch_variance: In training, the new running variance, from the batch's
+                unbiased one. A tensor of dtype `U`.
+            reserve_space_1: The batch's mean, saved for the gradient. A tensor of dtype
+                `U`.
+            reserve_space_2: A form of the batch's variance, saved for the gradient. A
+                tensor of dtype `U`.
+            reserve_space_3: Working data that a GPU saves for the gradient. A tensor of
+                dtype `U`.
+
+        Example:
+            >>> x = np.float32([0, 20]).reshape(2, 1, 1, 1)
+            >>> norm = ops.fused_batch_norm_v3(x, [2.0], [5.0], [], [])
+            >>> norm.y.numpy().ravel().tolist(), norm.batch_mean.numpy().tolist()
+            ([3.0, 7.0], [10.0])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedBatchNormV3
         """
@@ -2428,37 +2666,37 @@ class FusedBatchNormV3(
 
     @property
     def y(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The result, in the shape of `x`."""
         return self[0]
 
     @property
     def batch_mean(self) -> Output[D2]:
-        """A tensor of dtype `U`."""
+        """In training, the new running mean."""
         return self[1]
 
     @property
     def batch_variance(self) -> Output[D2]:
-        """A tensor of dtype `U`."""
+        """In training, the new running variance, from the batch's unbiased one."""
         return self[2]
 
     @property
     def reserve_space_1(self) -> Output[D2]:
-        """A tensor of dtype `U`."""
+        """The batch's mean, saved for the gradient."""
         return self[3]
 
     @property
     def reserve_space_2(self) -> Output[D2]:
-        """A tensor of dtype `U`."""
+        """A form of the batch's variance, saved for the gradient."""
         return self[4]
 
     @property
     def reserve_space_3(self) -> Output[D2]:
-        """A tensor of dtype `U`."""
+        """Working data that a GPU saves for the gradient."""
         return self[5]
 
 
 class FusedPadConv2D(OperandOp[D]):
-    """The op `FusedPadConv2D`."""
+    """Mirror-pads a batch of images and convolves it in 2-D, as one op."""
 
     __slots__ = ()
     OP_NAME = "FusedPadConv2D"
@@ -2483,7 +2721,7 @@ class FusedPadConv2D(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FusedPadConv2D[T_Float]:
-        """Builds the op `FusedPadConv2D`.
+        """Mirror-pads a batch of images and convolves it in 2-D, as one op.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedPadConv2D
         """
@@ -2506,7 +2744,7 @@ class FusedPadConv2D(OperandOp[D]):
 
 
 class FusedResizeAndPadConv2D(OperandOp[D]):
-    """The op `FusedResizeAndPadConv2D`."""
+    """Resizes images bilinearly, mirror-pads them and convolves them in 2-D, as one op."""
 
     __slots__ = ()
     OP_NAME = "FusedResizeAndPadConv2D"
@@ -2535,7 +2773,8 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
         resize_align_corners: bool = False,
         name: str | None = None,
     ) -> FusedResizeAndPadConv2D[T_Float16Or32Or64]:
-        """Builds the op `FusedResizeAndPadConv2D`.
+        """Resizes images bilinearly, mirror-pads them and convolves them in 2-D, as one
+        op.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FusedResizeAndPadConv2D
         """
@@ -2561,7 +2800,7 @@ class FusedResizeAndPadConv2D(OperandOp[D]):
 
 
 class InTopK(OperandOp[Bool]):
-    """The op `InTopK`."""
+    """Tests whether each target class is among the `k` best scores, with `k` as an attr; use `InTopKV2`."""
 
     __slots__ = ()
     OP_NAME = "InTopK"
@@ -2580,7 +2819,8 @@ class InTopK(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> InTopK:
-        """Builds the op `InTopK`.
+        """Tests whether each target class is among the `k` best scores, with `k` as an
+        attr; use `InTopKV2`.
 
         Outputs:
             precision: A tensor of bool.
@@ -2606,7 +2846,7 @@ class InTopK(OperandOp[Bool]):
 
 
 class InTopKV2(OperandOp[Bool]):
-    """The op `InTopKV2`."""
+    """Tests whether each example's target class is among its `k` best scores (top-k accuracy)."""
 
     __slots__ = ()
     OP_NAME = "InTopKV2"
@@ -2625,13 +2865,26 @@ class InTopKV2(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> InTopKV2:
-        """Builds the op `InTopKV2`.
+        """Tests whether each example's target class is among its `k` best scores (top-k
+        accuracy).
+
+        Args:
+            predictions: The scores, of shape `[batch, classes]`.
+            targets: Each example's true class, of shape `[batch]`.
+            k: How many of the best scores count, a scalar. Classes tied for the last
+                place all count.
 
         Outputs:
-            precision: A tensor of bool.
+            precision: Whether each example is a hit, of shape `[batch]`. A tensor of
+                bool.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> scores = [[0.1, 0.6, 0.3], [0.1, 0.6, 0.3]]
+            >>> ops.in_top_k_v2(scores, [2, 0], 2).numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InTopKV2
         """
@@ -2646,12 +2899,12 @@ class InTopKV2(OperandOp[Bool]):
 
     @property
     def precision(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """Whether each example is a hit, of shape `[batch]`."""
         return self.op.outputs[0]
 
 
 class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
-    """The op `IsotonicRegression`."""
+    """Fits the closest non-increasing sequence, by least squares, to each row along the last axis."""
 
     OP_NAME = "IsotonicRegression"
     __match_args__ = ("input",)
@@ -2667,7 +2920,8 @@ class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
         output_dtype: type[Output_dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IsotonicRegression[Output_dtype_Float_default_Float32]:
-        """Builds the op `IsotonicRegression`.
+        """Fits the closest non-increasing sequence, by least squares, to each row along
+        the last axis.
 
         Outputs:
             output: A tensor of dtype `output_dtype`.
@@ -2695,7 +2949,7 @@ class IsotonicRegression(TupleOp[Output[D], Output[Int32]]):
 
 
 class L2Loss(OperandOp[D]):
-    """The op `L2Loss`."""
+    """Gives half the sum of a tensor's squared elements, as for weight decay."""
 
     __slots__ = ()
     OP_NAME = "L2Loss"
@@ -2707,7 +2961,17 @@ class L2Loss(OperandOp[D]):
     def create(
         scope: Scope, t: OperandLike[T_Float], *, name: str | None = None
     ) -> L2Loss[T_Float]:
-        """Builds the op `L2Loss`.
+        """Gives half the sum of a tensor's squared elements, as for weight decay.
+
+        Args:
+            t: Values of any shape.
+
+        Outputs:
+            output: The loss, a scalar.
+
+        Example:
+            >>> ops.l2_loss([3.0, 4.0]).numpy().item()
+            12.5
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/L2Loss
         """
@@ -2720,12 +2984,12 @@ class L2Loss(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The loss, a scalar."""
         return self.op.outputs[0]
 
 
 class LRN(OperandOp[D]):
-    """The op `LRN`."""
+    """Applies local response normalization, scaling each value down by its neighboring channels' squares."""
 
     __slots__ = ()
     OP_NAME = "LRN"
@@ -2748,10 +3012,28 @@ class LRN(OperandOp[D]):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRN[T_Float_but_Float64]:
-        """Builds the op `LRN`.
+        """Applies local response normalization, scaling each value down by its
+        neighboring channels' squares.
+
+        Each value is divided by `(bias + alpha * s) ** beta`, where `s` sums
+        the squares in its window.
+
+        Args:
+            input: Images of shape `[batch, height, width, channels]`.
+            depth_radius: How many channels on each side join a value in its window.
+            bias: What is added to the scaled sum.
+            alpha: The factor on the sum of squares.
+            beta: The exponent of the divisor.
+
+        Outputs:
+            output: The result, in the shape of `input`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.lrn([[[[2.0, 2.0]]]]).numpy().tolist()
+            [[[[0.6667, 0.6667]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LRN
         """
@@ -2768,12 +3050,12 @@ class LRN(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The result, in the shape of `input`."""
         return self.op.outputs[0]
 
 
 class LRNGrad(OperandOp[D]):
-    """The op `LRNGrad`."""
+    """Gives the gradient of local response normalization (`LRN`) for its input."""
 
     __slots__ = ()
     OP_NAME = "LRNGrad"
@@ -2800,7 +3082,7 @@ class LRNGrad(OperandOp[D]):
         beta: float = 0.5,
         name: str | None = None,
     ) -> LRNGrad[T_Float_but_Float64]:
-        """Builds the op `LRNGrad`.
+        """Gives the gradient of local response normalization (`LRN`) for its input.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -2827,7 +3109,7 @@ class LRNGrad(OperandOp[D]):
 
 
 class LeakyRelu(OperandOp[D]):
-    """The op `LeakyRelu`."""
+    """Applies the leaky ReLU: `x` where it is positive, else `alpha * x`."""
 
     __slots__ = ()
     OP_NAME = "LeakyRelu"
@@ -2844,10 +3126,21 @@ class LeakyRelu(OperandOp[D]):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyRelu[T_Float]:
-        """Builds the op `LeakyRelu`.
+        """Applies the leaky ReLU: `x` where it is positive, else `alpha * x`.
+
+        Args:
+            features: Values of any shape.
+            alpha: The slope for negative values.
+
+        Outputs:
+            activations: One result for each element of `features`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.leaky_relu([-10.0, 2.0], alpha=0.1).numpy().tolist()
+            [-1.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeakyRelu
         """
@@ -2861,12 +3154,12 @@ class LeakyRelu(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class LeakyReluGrad(OperandOp[D]):
-    """The op `LeakyReluGrad`."""
+    """Gives the gradient of `LeakyRelu`, scaling by `alpha` where `features` is not positive."""
 
     __slots__ = ()
     OP_NAME = "LeakyReluGrad"
@@ -2885,7 +3178,8 @@ class LeakyReluGrad(OperandOp[D]):
         alpha: float = 0.2,
         name: str | None = None,
     ) -> LeakyReluGrad[T_Float]:
-        """Builds the op `LeakyReluGrad`.
+        """Gives the gradient of `LeakyRelu`, scaling by `alpha` where `features` is not
+        positive.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -2908,7 +3202,7 @@ class LeakyReluGrad(OperandOp[D]):
 
 
 class LogSoftmax(OperandOp[D]):
-    """The op `LogSoftmax`."""
+    """Gives the logarithm of the softmax along the last axis, in a numerically stable way."""
 
     __slots__ = ()
     OP_NAME = "LogSoftmax"
@@ -2920,7 +3214,18 @@ class LogSoftmax(OperandOp[D]):
     def create(
         scope: Scope, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> LogSoftmax[T_Float]:
-        """Builds the op `LogSoftmax`.
+        """Gives the logarithm of the softmax along the last axis, in a numerically
+        stable way.
+
+        Args:
+            logits: Scores of shape `[..., classes]`.
+
+        Outputs:
+            logsoftmax: The log-probabilities, in the same shape.
+
+        Example:
+            >>> ops.log_softmax([[0.0, 1.0]]).numpy().tolist()
+            [[-1.3133, -0.3133]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LogSoftmax
         """
@@ -2933,12 +3238,12 @@ class LogSoftmax(OperandOp[D]):
 
     @property
     def logsoftmax(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The log-probabilities, in the same shape."""
         return self.op.outputs[0]
 
 
 class MaxPool(OperandOp[D]):
-    """The op `MaxPool`."""
+    """Takes the maximum of each sliding 2-D window of a batch of images (max pooling)."""
 
     __slots__ = ()
     OP_NAME = "MaxPool"
@@ -2963,14 +3268,32 @@ class MaxPool(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPool[T_Real_QInt8_but_UInt32Or64]:
-        """Builds the op `MaxPool`.
+        """Takes the maximum of each sliding 2-D window of a batch of images (max
+        pooling).
 
         Args:
-            ksize: Its length is at least 4.
-            strides: Its length is at least 4.
+            input: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            explicit_paddings: With EXPLICIT padding, the amounts before and after each
+                axis: eight numbers.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> x = np.float32([[1, 2, 8, 3], [5, 4, 6, 7]]).reshape(1, 2, 4, 1)
+            >>> out = ops.max_pool(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[5.0], [8.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool
         """
@@ -2988,12 +3311,12 @@ class MaxPool(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, channels]`."""
         return self.op.outputs[0]
 
 
 class MaxPool3D(OperandOp[D]):
-    """The op `MaxPool3D`."""
+    """Takes the maximum of each sliding 3-D window of a batch of volumes (max pooling)."""
 
     __slots__ = ()
     OP_NAME = "MaxPool3D"
@@ -3016,11 +3339,27 @@ class MaxPool3D(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3D[T_Float_but_Float64]:
-        """Builds the op `MaxPool3D`.
+        """Takes the maximum of each sliding 3-D window of a batch of volumes (max
+        pooling).
 
         Args:
-            ksize: Its length is at least 5.
-            strides: Its length is at least 5.
+            input: Volumes of shape `[batch, depth, height, width, channels]`.
+            ksize: The window's size, as `[1, depth, height, width, 1]`. Its length is
+                at least 5.
+            strides: The window's step, as `[1, deep, down, across, 1]`. Its length is
+                at least 5.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NDHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
+
+        Example:
+            >>> x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2, 1)
+            >>> window = [1, 2, 2, 2, 1]
+            >>> ops.max_pool3d(x, window, window, "VALID").numpy().tolist()
+            [[[[[7.0]]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3D
         """
@@ -3037,12 +3376,12 @@ class MaxPool3D(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_depth, out_height, out_width, channels]`."""
         return self.op.outputs[0]
 
 
 class MaxPool3DGrad(OperandOp[D]):
-    """The op `MaxPool3DGrad`."""
+    """Gives the gradient of `MaxPool3D`, by sending each output's gradient to its window's maximum."""
 
     __slots__ = ()
     OP_NAME = "MaxPool3DGrad"
@@ -3069,7 +3408,8 @@ class MaxPool3DGrad(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGrad[T_Float_but_Float64]:
-        """Builds the op `MaxPool3DGrad`.
+        """Gives the gradient of `MaxPool3D`, by sending each output's gradient to its
+        window's maximum.
 
         Args:
             ksize: Its length is at least 5.
@@ -3101,7 +3441,7 @@ class MaxPool3DGrad(OperandOp[D]):
 
 
 class MaxPool3DGradGrad(OperandOp[D]):
-    """The op `MaxPool3DGradGrad`."""
+    """Gives the second-order gradient of `MaxPool3D`, by reading `grad` at each window's maximum."""
 
     __slots__ = ()
     OP_NAME = "MaxPool3DGradGrad"
@@ -3128,7 +3468,8 @@ class MaxPool3DGradGrad(OperandOp[D]):
         data_format: Literal["NDHWC", "NCDHW"] = "NDHWC",
         name: str | None = None,
     ) -> MaxPool3DGradGrad[T_Real]:
-        """Builds the op `MaxPool3DGradGrad`.
+        """Gives the second-order gradient of `MaxPool3D`, by reading `grad` at each
+        window's maximum.
 
         Args:
             ksize: Its length is at least 5.
@@ -3156,7 +3497,7 @@ class MaxPool3DGradGrad(OperandOp[D]):
 
 
 class MaxPoolGrad(OperandOp[D]):
-    """The op `MaxPoolGrad`."""
+    """Gives the gradient of `MaxPool`, by sending each output's gradient to its window's maximum."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGrad"
@@ -3185,7 +3526,8 @@ class MaxPoolGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGrad[T_Real]:
-        """Builds the op `MaxPoolGrad`.
+        """Gives the gradient of `MaxPool`, by sending each output's gradient to its
+        window's maximum.
 
         Args:
             ksize: Its length is at least 4.
@@ -3217,7 +3559,7 @@ class MaxPoolGrad(OperandOp[D]):
 
 
 class MaxPoolGradGrad(OperandOp[D]):
-    """The op `MaxPoolGradGrad`."""
+    """Gives the second-order gradient of `MaxPool`, by reading `grad` at each window's maximum."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGrad"
@@ -3244,7 +3586,8 @@ class MaxPoolGradGrad(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGrad[T_Real]:
-        """Builds the op `MaxPoolGradGrad`.
+        """Gives the second-order gradient of `MaxPool`, by reading `grad` at each
+        window's maximum.
 
         Args:
             ksize: Its length is at least 4.
@@ -3272,7 +3615,7 @@ class MaxPoolGradGrad(OperandOp[D]):
 
 
 class MaxPoolGradGradV2(OperandOp[D]):
-    """The op `MaxPoolGradGradV2`."""
+    """Gives the second-order gradient of `MaxPoolV2`, with the window and strides as inputs."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGradV2"
@@ -3299,7 +3642,8 @@ class MaxPoolGradGradV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradGradV2[T_Real]:
-        """Builds the op `MaxPoolGradGradV2`.
+        """Gives the second-order gradient of `MaxPoolV2`, with the window and strides
+        as inputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradGradV2
         """
@@ -3323,7 +3667,7 @@ class MaxPoolGradGradV2(OperandOp[D]):
 
 
 class MaxPoolGradGradWithArgmax(OperandOp[D]):
-    """The op `MaxPoolGradGradWithArgmax`."""
+    """Gives the second-order gradient of `MaxPoolWithArgmax` from its indices; runs only on a GPU."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradGradWithArgmax"
@@ -3350,7 +3694,8 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradGradWithArgmax[T_Real]:
-        """Builds the op `MaxPoolGradGradWithArgmax`.
+        """Gives the second-order gradient of `MaxPoolWithArgmax` from its indices; runs
+        only on a GPU.
 
         Args:
             ksize: Its length is at least 4.
@@ -3381,7 +3726,7 @@ class MaxPoolGradGradWithArgmax(OperandOp[D]):
 
 
 class MaxPoolGradV2(OperandOp[D]):
-    """The op `MaxPoolGradV2`."""
+    """Gives the gradient of `MaxPoolV2`, with the window and strides as inputs."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradV2"
@@ -3408,7 +3753,7 @@ class MaxPoolGradV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolGradV2[T_Real]:
-        """Builds the op `MaxPoolGradV2`.
+        """Gives the gradient of `MaxPoolV2`, with the window and strides as inputs.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -3435,7 +3780,7 @@ class MaxPoolGradV2(OperandOp[D]):
 
 
 class MaxPoolGradWithArgmax(OperandOp[D]):
-    """The op `MaxPoolGradWithArgmax`."""
+    """Gives the gradient of `MaxPoolWithArgmax`, by sending each gradient to its saved index."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolGradWithArgmax"
@@ -3462,7 +3807,8 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolGradWithArgmax[T_Real]:
-        """Builds the op `MaxPoolGradWithArgmax`.
+        """Gives the gradient of `MaxPoolWithArgmax`, by sending each gradient to its
+        saved index.
 
         Args:
             ksize: Its length is at least 4.
@@ -3491,7 +3837,7 @@ class MaxPoolGradWithArgmax(OperandOp[D]):
 
 
 class MaxPoolV2(OperandOp[D]):
-    """The op `MaxPoolV2`."""
+    """Applies 2-D max pooling with the window and strides as inputs, so they can vary at run time."""
 
     __slots__ = ()
     OP_NAME = "MaxPoolV2"
@@ -3514,10 +3860,28 @@ class MaxPoolV2(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW", "NCHW_VECT_C"] = "NHWC",
         name: str | None = None,
     ) -> MaxPoolV2[T_Real_QInt8_but_UInt32Or64]:
-        """Builds the op `MaxPoolV2`.
+        """Applies 2-D max pooling with the window and strides as inputs, so they can
+        vary at run time.
+
+        Args:
+            input: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            data_format: The order of the axes. The shapes and lists here are for NHWC.
+
+        Outputs:
+            output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
             T: Literals are float32 if they fit.
+
+        Example:
+            >>> x = np.float32([[1, 2], [5, 4]]).reshape(1, 2, 2, 1)
+            >>> out = ops.max_pool_v2(x, [1, 2, 2, 1], [1, 2, 2, 1], "VALID")
+            >>> out.numpy().tolist()
+            [[[[5.0]]]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolV2
         """
@@ -3534,12 +3898,12 @@ class MaxPoolV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, channels]`."""
         return self.op.outputs[0]
 
 
 class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
-    """The op `MaxPoolWithArgmax`."""
+    """Applies 2-D max pooling, and also gives the flat index of each maximum."""
 
     OP_NAME = "MaxPoolWithArgmax"
     __match_args__ = ("input",)
@@ -3563,15 +3927,32 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
         include_batch_in_index: bool = False,
         name: str | None = None,
     ) -> MaxPoolWithArgmax[T_Real, Targmax_Int32Or64_default_Int64]:
-        """Builds the op `MaxPoolWithArgmax`.
+        """Applies 2-D max pooling, and also gives the flat index of each maximum.
 
         Args:
-            ksize: Its length is at least 4.
-            strides: Its length is at least 4.
+            input: Images of shape `[batch, height, width, channels]`.
+            ksize: The window's length along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            strides: The window's step along each axis, such as `[1, 2, 2, 1]`. Its
+                length is at least 4.
+            padding: VALID keeps windows inside the input. SAME pads so that each length
+                becomes `ceil(length / stride)`.
+            Targmax: The dtype of the indices.
+            include_batch_in_index: Whether indices count from the start of the batch,
+                or else of each image.
 
         Outputs:
-            output: A tensor of dtype `T`.
-            argmax: A tensor of dtype `Targmax`.
+            output: Of shape `[batch, out_height, out_width, channels]`. A tensor of
+                dtype `T`.
+            argmax: Where each maximum is in the flattened input, in the shape of
+                `output`. A tensor of dtype `Targmax`.
+
+        Example:
+            >>> x = np.float32([[1, 2], [5, 4]]).reshape(1, 2, 2, 1)
+            >>> window = [1, 2, 2, 1]
+            >>> top, at = ops.max_pool_with_argmax(x, window, window, "VALID")
+            >>> top.numpy().item(), at.numpy().item()
+            (5.0, 2)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolWithArgmax
         """
@@ -3590,17 +3971,17 @@ class MaxPoolWithArgmax(TupleOp[Output[D], Output[D2]]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Of shape `[batch, out_height, out_width, channels]`."""
         return self[0]
 
     @property
     def argmax(self) -> Output[D2]:
-        """A tensor of dtype `Targmax`."""
+        """Where each maximum is in the flattened input, in the shape of `output`."""
         return self[1]
 
 
 class NthElement(OperandOp[D]):
-    """The op `NthElement`."""
+    """Finds the value at position `n` if the last axis were sorted, ascending unless `reverse` is set."""
 
     __slots__ = ()
     OP_NAME = "NthElement"
@@ -3619,7 +4000,8 @@ class NthElement(OperandOp[D]):
         reverse: bool = False,
         name: str | None = None,
     ) -> NthElement[T_Real]:
-        """Builds the op `NthElement`.
+        """Finds the value at position `n` if the last axis were sorted, ascending
+        unless `reverse` is set.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NthElement
         """
@@ -3640,7 +4022,7 @@ class NthElement(OperandOp[D]):
 
 
 class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedAvgPool`."""
+    """Applies 2-D average pooling to quantized images, keeping their float range."""
 
     OP_NAME = "QuantizedAvgPool"
     __match_args__ = ("input", "min_input", "max_input")
@@ -3664,7 +4046,7 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedAvgPool[T_Quantized]:
-        """Builds the op `QuantizedAvgPool`.
+        """Applies 2-D average pooling to quantized images, keeping their float range.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -3704,7 +4086,7 @@ class QuantizedAvgPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 class QuantizedBatchNormWithGlobalNormalization(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedBatchNormWithGlobalNormalization`."""
+    """Applies batch normalization to quantized images, by a given quantized mean and variance."""
 
     OP_NAME = "QuantizedBatchNormWithGlobalNormalization"
     __match_args__ = (
@@ -3768,7 +4150,8 @@ class QuantizedBatchNormWithGlobalNormalization(
         *,
         name: str | None = None,
     ) -> QuantizedBatchNormWithGlobalNormalization[Out_type_Quantized]:
-        """Builds the op `QuantizedBatchNormWithGlobalNormalization`.
+        """Applies batch normalization to quantized images, by a given quantized mean
+        and variance.
 
         Outputs:
             result: A tensor of dtype `out_type`.
@@ -3820,7 +4203,7 @@ class QuantizedBatchNormWithGlobalNormalization(
 
 
 class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedBiasAdd`."""
+    """Adds a quantized bias vector along the last axis of a quantized tensor."""
 
     OP_NAME = "QuantizedBiasAdd"
     __match_args__ = ("input", "bias", "min_input", "max_input", "min_bias", "max_bias")
@@ -3846,7 +4229,7 @@ class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedBiasAdd[Out_type_Quantized]:
-        """Builds the op `QuantizedBiasAdd`.
+        """Adds a quantized bias vector along the last axis of a quantized tensor.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -3885,7 +4268,7 @@ class QuantizedBiasAdd(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedConv2D`."""
+    """Convolves quantized images with quantized 2-D filters, and gives the result's float range."""
 
     OP_NAME = "QuantizedConv2D"
     __match_args__ = (
@@ -3924,7 +4307,8 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2D[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2D`.
+        """Convolves quantized images with quantized 2-D filters, and gives the result's
+        float range.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -3966,7 +4350,7 @@ class QuantizedConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedConv2DAndRelu`."""
+    """Fuses a quantized 2-D convolution and ReLU; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DAndRelu"
     __match_args__ = (
@@ -4007,7 +4391,7 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DAndRelu`.
+        """Fuses a quantized 2-D convolution and ReLU; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4052,7 +4436,7 @@ class QuantizedConv2DAndRelu(TupleOp[Output[D], Output[Float32], Output[Float32]
 class QuantizedConv2DAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DAndReluAndRequantize`."""
+    """Fuses a quantized 2-D convolution, ReLU and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DAndReluAndRequantize"
     __match_args__ = (
@@ -4099,7 +4483,8 @@ class QuantizedConv2DAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndReluAndRequantize[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedConv2DAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, ReLU and requantizing to a given range;
+        needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4148,7 +4533,7 @@ class QuantizedConv2DAndReluAndRequantize(
 class QuantizedConv2DAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DAndRequantize`."""
+    """Fuses a quantized 2-D convolution and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DAndRequantize"
     __match_args__ = (
@@ -4195,7 +4580,8 @@ class QuantizedConv2DAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DAndRequantize[Out_type_Quantized_default_QInt8]:
-        """Builds the op `QuantizedConv2DAndRequantize`.
+        """Fuses a quantized 2-D convolution and requantizing to a given range; needs
+        oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4242,7 +4628,7 @@ class QuantizedConv2DAndRequantize(
 
 
 class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedConv2DPerChannel`."""
+    """Convolves quantized images with 2-D filters that have a range per output channel; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DPerChannel"
     __match_args__ = (
@@ -4281,7 +4667,8 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedConv2DPerChannel[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DPerChannel`.
+        """Convolves quantized images with 2-D filters that have a range per output
+        channel; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4325,7 +4712,7 @@ class QuantizedConv2DPerChannel(TupleOp[Output[D], Output[Float32], Output[Float
 
 
 class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedConv2DWithBias`."""
+    """Fuses a quantized 2-D convolution and adding a bias; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBias"
     __match_args__ = (
@@ -4369,7 +4756,7 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBias[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DWithBias`.
+        """Fuses a quantized 2-D convolution and adding a bias; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4415,7 +4802,7 @@ class QuantizedConv2DWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
 class QuantizedConv2DWithBiasAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DWithBiasAndRelu`."""
+    """Fuses a quantized 2-D convolution, a bias and ReLU; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndRelu"
     __match_args__ = (
@@ -4459,7 +4846,7 @@ class QuantizedConv2DWithBiasAndRelu(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DWithBiasAndRelu`.
+        """Fuses a quantized 2-D convolution, a bias and ReLU; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4507,7 +4894,7 @@ class QuantizedConv2DWithBiasAndRelu(
 class QuantizedConv2DWithBiasAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DWithBiasAndReluAndRequantize`."""
+    """Fuses a quantized 2-D convolution, a bias, ReLU and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndReluAndRequantize"
     __match_args__ = (
@@ -4557,7 +4944,8 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndReluAndRequantize[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedConv2DWithBiasAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias, ReLU and requantizing to a given
+        range; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4607,7 +4995,7 @@ class QuantizedConv2DWithBiasAndReluAndRequantize(
 class QuantizedConv2DWithBiasAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DWithBiasAndRequantize`."""
+    """Fuses a quantized 2-D convolution, a bias and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBiasAndRequantize"
     __match_args__ = (
@@ -4657,7 +5045,8 @@ class QuantizedConv2DWithBiasAndRequantize(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasAndRequantize[Out_type_Quantized_default_QInt8]:
-        """Builds the op `QuantizedConv2DWithBiasAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias and requantizing to a given range;
+        needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4707,7 +5096,7 @@ class QuantizedConv2DWithBiasAndRequantize(
 class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`."""
+    """Fuses a quantized 2-D convolution, a bias, adding a signed quantized `summand`, ReLU and requantizing; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBiasSignedSumAndReluAndRequantize"
     __match_args__ = (
@@ -4768,7 +5157,8 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
     ) -> QuantizedConv2DWithBiasSignedSumAndReluAndRequantize[
         Out_type_Quantized_default_QUInt8
     ]:
-        """Builds the op `QuantizedConv2DWithBiasSignedSumAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias, adding a signed quantized
+        `summand`, ReLU and requantizing; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4825,7 +5215,7 @@ class QuantizedConv2DWithBiasSignedSumAndReluAndRequantize(
 class QuantizedConv2DWithBiasSumAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DWithBiasSumAndRelu`."""
+    """Fuses a quantized 2-D convolution, a bias, adding a float `summand` and ReLU; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBiasSumAndRelu"
     __match_args__ = (
@@ -4872,7 +5262,8 @@ class QuantizedConv2DWithBiasSumAndRelu(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedConv2DWithBiasSumAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedConv2DWithBiasSumAndRelu`.
+        """Fuses a quantized 2-D convolution, a bias, adding a float `summand` and ReLU;
+        needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -4921,7 +5312,7 @@ class QuantizedConv2DWithBiasSumAndRelu(
 class QuantizedConv2DWithBiasSumAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedConv2DWithBiasSumAndReluAndRequantize`."""
+    """Fuses a quantized 2-D convolution, a bias, adding a quantized `summand`, ReLU and requantizing; needs oneDNN."""
 
     OP_NAME = "QuantizedConv2DWithBiasSumAndReluAndRequantize"
     __match_args__ = (
@@ -4982,7 +5373,8 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
     ) -> QuantizedConv2DWithBiasSumAndReluAndRequantize[
         Out_type_Quantized_default_QUInt8
     ]:
-        """Builds the op `QuantizedConv2DWithBiasSumAndReluAndRequantize`.
+        """Fuses a quantized 2-D convolution, a bias, adding a quantized `summand`, ReLU
+        and requantizing; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5033,7 +5425,7 @@ class QuantizedConv2DWithBiasSumAndReluAndRequantize(
 
 
 class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedDepthwiseConv2D`."""
+    """Convolves each channel of quantized images with its own quantized 2-D filters; needs oneDNN."""
 
     OP_NAME = "QuantizedDepthwiseConv2D"
     __match_args__ = (
@@ -5072,7 +5464,8 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2D[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedDepthwiseConv2D`.
+        """Convolves each channel of quantized images with its own quantized 2-D
+        filters; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5118,7 +5511,7 @@ class QuantizedDepthwiseConv2D(TupleOp[Output[D], Output[Float32], Output[Float3
 class QuantizedDepthwiseConv2DWithBias(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedDepthwiseConv2DWithBias`."""
+    """Fuses a quantized depthwise convolution and adding a bias; needs oneDNN."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBias"
     __match_args__ = (
@@ -5160,7 +5553,7 @@ class QuantizedDepthwiseConv2DWithBias(
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBias[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedDepthwiseConv2DWithBias`.
+        """Fuses a quantized depthwise convolution and adding a bias; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5207,7 +5600,7 @@ class QuantizedDepthwiseConv2DWithBias(
 class QuantizedDepthwiseConv2DWithBiasAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedDepthwiseConv2DWithBiasAndRelu`."""
+    """Fuses a quantized depthwise convolution, a bias and ReLU; needs oneDNN."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBiasAndRelu"
     __match_args__ = (
@@ -5251,7 +5644,7 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
         padding_list: Sequence[int] = (),
         name: str | None = None,
     ) -> QuantizedDepthwiseConv2DWithBiasAndRelu[Out_type_Quantized_default_QInt32]:
-        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndRelu`.
+        """Fuses a quantized depthwise convolution, a bias and ReLU; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5299,7 +5692,7 @@ class QuantizedDepthwiseConv2DWithBiasAndRelu(
 class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`."""
+    """Fuses a quantized depthwise convolution, a bias, ReLU and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize"
     __match_args__ = (
@@ -5351,7 +5744,8 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
     ) -> QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize[
         Out_type_Quantized_default_QUInt8
     ]:
-        """Builds the op `QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize`.
+        """Fuses a quantized depthwise convolution, a bias, ReLU and requantizing to a
+        given range; needs oneDNN.
 
         Outputs:
             output: A tensor of dtype `out_type`.
@@ -5403,7 +5797,7 @@ class QuantizedDepthwiseConv2DWithBiasAndReluAndRequantize(
 
 
 class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedMatMulWithBias`."""
+    """Fuses a quantized matrix product and adding a bias; needs oneDNN."""
 
     OP_NAME = "QuantizedMatMulWithBias"
     __match_args__ = ("a", "b", "bias", "min_a", "max_a", "min_b", "max_b")
@@ -5437,7 +5831,7 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBias[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMatMulWithBias`.
+        """Fuses a quantized matrix product and adding a bias; needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5482,7 +5876,7 @@ class QuantizedMatMulWithBias(TupleOp[Output[D], Output[Float32], Output[Float32
 
 
 class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
-    """The op `QuantizedMatMulWithBiasAndDequantize`."""
+    """Fuses a quantized matrix product, a bias and converting the result to floats; needs oneDNN."""
 
     __slots__ = ()
     OP_NAME = "QuantizedMatMulWithBiasAndDequantize"
@@ -5531,7 +5925,8 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndDequantize:
-        """Builds the op `QuantizedMatMulWithBiasAndDequantize`.
+        """Fuses a quantized matrix product, a bias and converting the result to floats;
+        needs oneDNN.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedMatMulWithBiasAndDequantize
         """
@@ -5567,7 +5962,7 @@ class QuantizedMatMulWithBiasAndDequantize(OperandOp[Float32]):
 class QuantizedMatMulWithBiasAndRelu(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedMatMulWithBiasAndRelu`."""
+    """Fuses a quantized matrix product, a bias and ReLU; needs oneDNN."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndRelu"
     __match_args__ = ("a", "b", "bias", "min_a", "max_a", "min_b", "max_b")
@@ -5601,7 +5996,7 @@ class QuantizedMatMulWithBiasAndRelu(
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRelu[Toutput_Quantized_default_QInt32]:
-        """Builds the op `QuantizedMatMulWithBiasAndRelu`.
+        """Fuses a quantized matrix product, a bias and ReLU; needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5650,7 +6045,7 @@ class QuantizedMatMulWithBiasAndRelu(
 class QuantizedMatMulWithBiasAndReluAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedMatMulWithBiasAndReluAndRequantize`."""
+    """Fuses a quantized matrix product, a bias, ReLU and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndReluAndRequantize"
     __match_args__ = (
@@ -5698,7 +6093,8 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndReluAndRequantize[Toutput_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedMatMulWithBiasAndReluAndRequantize`.
+        """Fuses a quantized matrix product, a bias, ReLU and requantizing to a given
+        range; needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5749,7 +6145,7 @@ class QuantizedMatMulWithBiasAndReluAndRequantize(
 class QuantizedMatMulWithBiasAndRequantize(
     TupleOp[Output[D], Output[Float32], Output[Float32]]
 ):
-    """The op `QuantizedMatMulWithBiasAndRequantize`."""
+    """Fuses a quantized matrix product, a bias and requantizing to a given range; needs oneDNN."""
 
     OP_NAME = "QuantizedMatMulWithBiasAndRequantize"
     __match_args__ = (
@@ -5797,7 +6193,8 @@ class QuantizedMatMulWithBiasAndRequantize(
         input_quant_mode: Literal["MIN_FIRST", "SCALED"] = "MIN_FIRST",
         name: str | None = None,
     ) -> QuantizedMatMulWithBiasAndRequantize[Toutput_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedMatMulWithBiasAndRequantize`.
+        """Fuses a quantized matrix product, a bias and requantizing to a given range;
+        needs oneDNN.
 
         Outputs:
             out: A tensor of dtype `Toutput`.
@@ -5846,7 +6243,7 @@ class QuantizedMatMulWithBiasAndRequantize(
 
 
 class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedMaxPool`."""
+    """Applies 2-D max pooling to quantized images, keeping their float range."""
 
     OP_NAME = "QuantizedMaxPool"
     __match_args__ = ("input", "min_input", "max_input")
@@ -5870,7 +6267,7 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedMaxPool[T_Quantized]:
-        """Builds the op `QuantizedMaxPool`.
+        """Applies 2-D max pooling to quantized images, keeping their float range.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -5908,7 +6305,7 @@ class QuantizedMaxPool(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedRelu`."""
+    """Applies ReLU to quantized values, raising those that stand for negative numbers to zero."""
 
     OP_NAME = "QuantizedRelu"
     __match_args__ = ("features", "min_features", "max_features")
@@ -5928,7 +6325,8 @@ class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedRelu`.
+        """Applies ReLU to quantized values, raising those that stand for negative
+        numbers to zero.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -5964,7 +6362,7 @@ class QuantizedRelu(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedRelu6`."""
+    """Applies ReLU6 to quantized values, clamping the numbers that they stand for between 0 and 6."""
 
     OP_NAME = "QuantizedRelu6"
     __match_args__ = ("features", "min_features", "max_features")
@@ -5984,7 +6382,8 @@ class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedRelu6[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedRelu6`.
+        """Applies ReLU6 to quantized values, clamping the numbers that they stand for
+        between 0 and 6.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -6020,7 +6419,7 @@ class QuantizedRelu6(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedReluX`."""
+    """Declares a quantized ReLU that is capped at `max_value`, but has no kernel."""
 
     OP_NAME = "QuantizedReluX"
     __match_args__ = ("features", "max_value", "min_features", "max_features")
@@ -6042,7 +6441,7 @@ class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         out_type: type[Out_type_Quantized_default_QUInt8 | QUInt8] = QUInt8,
         name: str | None = None,
     ) -> QuantizedReluX[Out_type_Quantized_default_QUInt8]:
-        """Builds the op `QuantizedReluX`.
+        """Declares a quantized ReLU that is capped at `max_value`, but has no kernel.
 
         Outputs:
             activations: A tensor of dtype `out_type`.
@@ -6079,7 +6478,7 @@ class QuantizedReluX(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class Relu(OperandOp[D]):
-    """The op `Relu`."""
+    """Applies the rectified linear unit (ReLU), which replaces negative values with zero."""
 
     __slots__ = ()
     OP_NAME = "Relu"
@@ -6091,7 +6490,18 @@ class Relu(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Real_QInt8], *, name: str | None = None
     ) -> Relu[T_Real_QInt8]:
-        """Builds the op `Relu`.
+        """Applies the rectified linear unit (ReLU), which replaces negative values with
+        zero.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.relu([-1.0, 0.0, 2.0]).numpy().tolist()
+            [0.0, 0.0, 2.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu
         """
@@ -6104,12 +6514,12 @@ class Relu(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class Relu6(OperandOp[D]):
-    """The op `Relu6`."""
+    """Applies ReLU6, which clamps each value between 0 and 6."""
 
     __slots__ = ()
     OP_NAME = "Relu6"
@@ -6121,7 +6531,17 @@ class Relu6(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Real], *, name: str | None = None
     ) -> Relu6[T_Real]:
-        """Builds the op `Relu6`.
+        """Applies ReLU6, which clamps each value between 0 and 6.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.relu6([-1.0, 2.0, 9.0]).numpy().tolist()
+            [0.0, 2.0, 6.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu6
         """
@@ -6134,12 +6554,12 @@ class Relu6(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class Relu6Grad(OperandOp[D]):
-    """The op `Relu6Grad`."""
+    """Gives the gradient of `Relu6`, which passes only where `features` is strictly between 0 and 6."""
 
     __slots__ = ()
     OP_NAME = "Relu6Grad"
@@ -6156,7 +6576,8 @@ class Relu6Grad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> Relu6Grad[T_Real]:
-        """Builds the op `Relu6Grad`.
+        """Gives the gradient of `Relu6`, which passes only where `features` is strictly
+        between 0 and 6.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Relu6Grad
         """
@@ -6175,7 +6596,7 @@ class Relu6Grad(OperandOp[D]):
 
 
 class ReluGrad(OperandOp[D]):
-    """The op `ReluGrad`."""
+    """Gives the gradient of `Relu`, which passes only where `features` is positive."""
 
     __slots__ = ()
     OP_NAME = "ReluGrad"
@@ -6192,7 +6613,18 @@ class ReluGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReluGrad[T_Real]:
-        """Builds the op `ReluGrad`.
+        """Gives the gradient of `Relu`, which passes only where `features` is positive.
+
+        Args:
+            gradients: The gradient of the activations.
+            features: What went into `Relu`, or what came out, in the same shape.
+
+        Outputs:
+            backprops: The gradient of the features, in the same shape.
+
+        Example:
+            >>> ops.relu_grad([5.0, 5.0], [-1.0, 2.0]).numpy().tolist()
+            [0.0, 5.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReluGrad
         """
@@ -6206,12 +6638,12 @@ class ReluGrad(OperandOp[D]):
 
     @property
     def backprops(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The gradient of the features, in the same shape."""
         return self.op.outputs[0]
 
 
 class Selu(OperandOp[D]):
-    """The op `Selu`."""
+    """Applies the scaled exponential linear unit (SELU), the activation of self-normalizing networks."""
 
     __slots__ = ()
     OP_NAME = "Selu"
@@ -6223,7 +6655,21 @@ class Selu(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Selu[T_Float]:
-        """Builds the op `Selu`.
+        """Applies the scaled exponential linear unit (SELU), the activation of
+        self-normalizing networks.
+
+        A positive `x` gives about `1.0507 * x`, and any other about `1.7581 *
+        (exp(x) - 1)`.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.selu([-1.0, 1.0]).numpy().tolist()
+            [-1.1113, 1.0507]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Selu
         """
@@ -6236,12 +6682,12 @@ class Selu(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class SeluGrad(OperandOp[D]):
-    """The op `SeluGrad`."""
+    """Gives the gradient of `Selu`, from that op's outputs."""
 
     __slots__ = ()
     OP_NAME = "SeluGrad"
@@ -6258,7 +6704,7 @@ class SeluGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SeluGrad[T_Float]:
-        """Builds the op `SeluGrad`.
+        """Gives the gradient of `Selu`, from that op's outputs.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SeluGrad
         """
@@ -6277,7 +6723,7 @@ class SeluGrad(OperandOp[D]):
 
 
 class Softmax(OperandOp[D]):
-    """The op `Softmax`."""
+    """Turns scores (logits) into probabilities that sum to 1 along the last axis."""
 
     __slots__ = ()
     OP_NAME = "Softmax"
@@ -6289,7 +6735,18 @@ class Softmax(OperandOp[D]):
     def create(
         scope: Scope, logits: OperandLike[T_Float], *, name: str | None = None
     ) -> Softmax[T_Float]:
-        """Builds the op `Softmax`.
+        """Turns scores (logits) into probabilities that sum to 1 along the last axis.
+
+        Args:
+            logits: Scores of shape `[..., classes]`.
+
+        Outputs:
+            softmax: The probabilities, in the same shape. Each is proportional to the
+                exponential of its score.
+
+        Example:
+            >>> ops.softmax([[0.0, 1.0]]).numpy().tolist()
+            [[0.2689, 0.7311]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softmax
         """
@@ -6302,12 +6759,12 @@ class Softmax(OperandOp[D]):
 
     @property
     def softmax(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The probabilities, in the same shape. Each is proportional to the exponential of its score."""
         return self.op.outputs[0]
 
 
 class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
-    """The op `SoftmaxCrossEntropyWithLogits`."""
+    """Gives the cross-entropy loss between logits and label distributions, with its gradient."""
 
     OP_NAME = "SoftmaxCrossEntropyWithLogits"
     __match_args__ = ("features", "labels")
@@ -6323,11 +6780,25 @@ class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SoftmaxCrossEntropyWithLogits[T_Float]:
-        """Builds the op `SoftmaxCrossEntropyWithLogits`.
+        """Gives the cross-entropy loss between logits and label distributions, with its
+        gradient.
+
+        Args:
+            features: The logits (scores before any softmax), of shape `[batch,
+                classes]`.
+            labels: Of shape `[batch, classes]`. Each row is one-hot, or other
+                probabilities that sum to 1.
 
         Outputs:
-            loss: A tensor of dtype `T`.
-            backprop: A tensor of dtype `T`.
+            loss: Each example's loss, of shape `[batch]`. A tensor of dtype `T`.
+            backprop: The loss's gradient for `features`, in their shape. A tensor of
+                dtype `T`.
+
+        Example:
+            >>> logits, labels = [[0.0, 0.0]], [[0.0, 1.0]]
+            >>> loss, grad = ops.softmax_cross_entropy_with_logits(logits, labels)
+            >>> loss.numpy().tolist(), grad.numpy().tolist()
+            ([0.6931], [[0.5, -0.5]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftmaxCrossEntropyWithLogits
         """
@@ -6343,17 +6814,17 @@ class SoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
 
     @property
     def loss(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Each example's loss, of shape `[batch]`."""
         return self[0]
 
     @property
     def backprop(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The loss's gradient for `features`, in their shape."""
         return self[1]
 
 
 class Softplus(OperandOp[D]):
-    """The op `Softplus`."""
+    """Applies softplus, `log(1 + exp(x))`, a smooth form of ReLU."""
 
     __slots__ = ()
     OP_NAME = "Softplus"
@@ -6365,7 +6836,17 @@ class Softplus(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softplus[T_Float]:
-        """Builds the op `Softplus`.
+        """Applies softplus, `log(1 + exp(x))`, a smooth form of ReLU.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.softplus([0.0, 10.0]).numpy().tolist()
+            [0.6931, 10.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softplus
         """
@@ -6378,12 +6859,12 @@ class Softplus(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class SoftplusGrad(OperandOp[D]):
-    """The op `SoftplusGrad`."""
+    """Gives the gradient of `Softplus`, as `gradients * sigmoid(features)`."""
 
     __slots__ = ()
     OP_NAME = "SoftplusGrad"
@@ -6400,7 +6881,7 @@ class SoftplusGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SoftplusGrad[T_Float]:
-        """Builds the op `SoftplusGrad`.
+        """Gives the gradient of `Softplus`, as `gradients * sigmoid(features)`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftplusGrad
         """
@@ -6419,7 +6900,7 @@ class SoftplusGrad(OperandOp[D]):
 
 
 class Softsign(OperandOp[D]):
-    """The op `Softsign`."""
+    """Applies softsign, `x / (1 + abs(x))`, which squashes values between -1 and 1."""
 
     __slots__ = ()
     OP_NAME = "Softsign"
@@ -6431,7 +6912,17 @@ class Softsign(OperandOp[D]):
     def create(
         scope: Scope, features: OperandLike[T_Float], *, name: str | None = None
     ) -> Softsign[T_Float]:
-        """Builds the op `Softsign`.
+        """Applies softsign, `x / (1 + abs(x))`, which squashes values between -1 and 1.
+
+        Args:
+            features: Values of any shape.
+
+        Outputs:
+            activations: One result for each element of `features`.
+
+        Example:
+            >>> ops.softsign([-1.0, 3.0]).numpy().tolist()
+            [-0.5, 0.75]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Softsign
         """
@@ -6444,12 +6935,12 @@ class Softsign(OperandOp[D]):
 
     @property
     def activations(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """One result for each element of `features`."""
         return self.op.outputs[0]
 
 
 class SoftsignGrad(OperandOp[D]):
-    """The op `SoftsignGrad`."""
+    """Gives the gradient of `Softsign`, as `gradients / (1 + abs(features)) ** 2`."""
 
     __slots__ = ()
     OP_NAME = "SoftsignGrad"
@@ -6466,7 +6957,7 @@ class SoftsignGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SoftsignGrad[T_Float]:
-        """Builds the op `SoftsignGrad`.
+        """Gives the gradient of `Softsign`, as `gradients / (1 + abs(features)) ** 2`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SoftsignGrad
         """
@@ -6485,7 +6976,7 @@ class SoftsignGrad(OperandOp[D]):
 
 
 class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
-    """The op `SparseSoftmaxCrossEntropyWithLogits`."""
+    """Gives the cross-entropy loss between logits and integer class labels, with its gradient."""
 
     OP_NAME = "SparseSoftmaxCrossEntropyWithLogits"
     __match_args__ = ("features", "labels")
@@ -6501,14 +6992,28 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseSoftmaxCrossEntropyWithLogits[T_Float]:
-        """Builds the op `SparseSoftmaxCrossEntropyWithLogits`.
+        """Gives the cross-entropy loss between logits and integer class labels, with
+        its gradient.
+
+        Args:
+            features: The logits (scores before any softmax), of shape `[batch,
+                classes]`.
+            labels: Each example's class, from 0 to `classes - 1`, of shape `[batch]`.
 
         Outputs:
-            loss: A tensor of dtype `T`.
-            backprop: A tensor of dtype `T`.
+            loss: Each example's loss, of shape `[batch]`. A tensor of dtype `T`.
+            backprop: The loss's gradient for `features`, in their shape. A tensor of
+                dtype `T`.
 
         Dtypes:
             Tlabels: Literals are int64 if they fit.
+
+        Example:
+            >>> loss, grad = ops.sparse_softmax_cross_entropy_with_logits(
+            ...     [[0.0, 0.0]], [1]
+            ... )
+            >>> loss.numpy().tolist(), grad.numpy().tolist()
+            ([0.6931], [[0.5, -0.5]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSoftmaxCrossEntropyWithLogits
         """
@@ -6524,17 +7029,17 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
 
     @property
     def loss(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Each example's loss, of shape `[batch]`."""
         return self[0]
 
     @property
     def backprop(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The loss's gradient for `features`, in their shape."""
         return self[1]
 
 
 class TopK(TupleOp[Output[D], Output[Int32]]):
-    """The op `TopK`."""
+    """Was the search for the `k` largest values with `k` as an attr, now removed; use `TopKV2`."""
 
     OP_NAME = "TopK"
     __match_args__ = ("input",)
@@ -6553,7 +7058,8 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
         sorted: bool = True,
         name: str | None = None,
     ) -> TopK[T_Real]:
-        """Builds the op `TopK`.
+        """Was the search for the `k` largest values with `k` as an attr, now removed;
+        use `TopKV2`.
 
         Removed in GraphDef version 7; use TopKV2.
 
@@ -6588,7 +7094,7 @@ class TopK(TupleOp[Output[D], Output[Int32]]):
 
 
 class TopKV2(TupleOp[Output[D], Output[D2]]):
-    """The op `TopKV2`."""
+    """Finds the `k` largest values along the last axis and their indices (top-k), sorted by default."""
 
     OP_NAME = "TopKV2"
     __match_args__ = ("input", "k")
@@ -6608,14 +7114,27 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
         index_type: type[Index_type_Int16Or32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> TopKV2[T_Real, Index_type_Int16Or32Or64_default_Int32]:
-        """Builds the op `TopKV2`.
+        """Finds the `k` largest values along the last axis and their indices (top-k),
+        sorted by default.
+
+        Args:
+            input: Values of shape `[..., n]`.
+            k: How many to keep, a scalar from 0 to `n`.
+            sorted: Whether the values must come in descending order.
+            index_type: The dtype of the indices.
 
         Outputs:
-            values: A tensor of dtype `T`.
-            indices: A tensor of dtype `index_type`.
+            values: The largest values, of shape `[..., k]`. A tensor of dtype `T`.
+            indices: Their positions along the last axis, in the same shape. Of equal
+                values, the earlier wins. A tensor of dtype `index_type`.
 
         Dtypes:
             Tk: Literals are int32 if they fit.
+
+        Example:
+            >>> values, indices = ops.top_k_v2([3, 9, 1, 7], 2)
+            >>> values.numpy().tolist(), indices.numpy().tolist()
+            ([9, 7], [1, 3])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TopKV2
         """
@@ -6632,10 +7151,10 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
 
     @property
     def values(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The largest values, of shape `[..., k]`."""
         return self[0]
 
     @property
     def indices(self) -> Output[D2]:
-        """A tensor of dtype `index_type`."""
+        """Their positions along the last axis, in the same shape. Of equal values, the earlier wins."""
         return self[1]

@@ -44,7 +44,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class DecodeCSV(ListOp[Any]):
-    """The op `DecodeCSV`."""
+    """Parses lines of CSV text into one typed tensor for each column."""
 
     OP_NAME = "DecodeCSV"
     __match_args__ = ("records", "record_defaults")
@@ -75,13 +75,26 @@ class DecodeCSV(ListOp[Any]):
         select_cols: Sequence[int] = (),
         name: str | None = None,
     ) -> DecodeCSV:
-        """Builds the op `DecodeCSV`.
+        """Parses lines of CSV text into one typed tensor for each column.
 
         Args:
-            record_defaults: A list of tensors of dtypes `OUT_TYPE`, at least 1.
+            records: Lines of text, in any shape.
+            record_defaults: For each column, the value of an empty field, which sets
+                its dtype; an empty vector makes it required. A list of tensors of
+                dtypes `OUT_TYPE`, at least 1.
+            field_delim: The character between fields.
+            use_quote_delim: Whether double quotes enclose a field.
+            na_value: A text that also counts as an empty field.
+            select_cols: The columns to read, in rising order; empty for all.
 
         Outputs:
-            output: A list of tensors of dtypes `OUT_TYPE`, at least 1.
+            output: One tensor for each column, in the shape of `records`. A list of
+                tensors of dtypes `OUT_TYPE`, at least 1.
+
+        Example:
+            >>> ids, names = ops.decode_csv(["1,ann", ",bob"], [-1, ""])
+            >>> ids.numpy().tolist(), names.numpy().tolist()
+            ([1, -1], [b'ann', b'bob'])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeCSV
         """
@@ -100,12 +113,12 @@ class DecodeCSV(ListOp[Any]):
 
     @property
     def output(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `OUT_TYPE`, at least 1."""
+        """One tensor for each column, in the shape of `records`."""
         return self.op.outputs
 
 
 class DecodeCompressed(OperandOp[String]):
-    """The op `DecodeCompressed`."""
+    """Decompresses each string with ZLIB or GZIP, or leaves it alone if no type is given."""
 
     __slots__ = ()
     OP_NAME = "DecodeCompressed"
@@ -122,7 +135,8 @@ class DecodeCompressed(OperandOp[String]):
         compression_type: str | _bytes = "",
         name: str | None = None,
     ) -> DecodeCompressed:
-        """Builds the op `DecodeCompressed`.
+        """Decompresses each string with ZLIB or GZIP, or leaves it alone if no type is
+        given.
 
         Outputs:
             output: A tensor of string.
@@ -144,7 +158,7 @@ class DecodeCompressed(OperandOp[String]):
 
 
 class DecodeJSONExample(OperandOp[String]):
-    """The op `DecodeJSONExample`."""
+    """Converts Example protos from JSON text to their binary form."""
 
     __slots__ = ()
     OP_NAME = "DecodeJSONExample"
@@ -156,7 +170,7 @@ class DecodeJSONExample(OperandOp[String]):
     def create(
         scope: Scope, json_examples: OperandLike[String], *, name: str | None = None
     ) -> DecodeJSONExample:
-        """Builds the op `DecodeJSONExample`.
+        """Converts Example protos from JSON text to their binary form.
 
         Outputs:
             binary_examples: A tensor of string.
@@ -177,7 +191,7 @@ class DecodeJSONExample(OperandOp[String]):
 
 
 class DecodePaddedRaw(OperandOp[D]):
-    """The op `DecodePaddedRaw`."""
+    """Reads each string's bytes as numbers, after padding or cutting it to `fixed_length` bytes."""
 
     __slots__ = ()
     OP_NAME = "DecodePaddedRaw"
@@ -198,7 +212,8 @@ class DecodePaddedRaw(OperandOp[D]):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodePaddedRaw[Out_type_Real_but_UInt32Or64]:
-        """Builds the op `DecodePaddedRaw`.
+        """Reads each string's bytes as numbers, after padding or cutting it to
+        `fixed_length` bytes.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodePaddedRaw
         """
@@ -220,7 +235,7 @@ class DecodePaddedRaw(OperandOp[D]):
 
 
 class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
-    """The op `DecodeProtoV2`."""
+    """Parses chosen fields of serialized protobuf messages of any type into tensors."""
 
     OP_NAME = "DecodeProtoV2"
     __match_args__ = ("bytes",)
@@ -246,7 +261,8 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
         sanitize: bool = False,
         name: str | None = None,
     ) -> DecodeProtoV2:
-        """Builds the op `DecodeProtoV2`.
+        """Parses chosen fields of serialized protobuf messages of any type into
+        tensors.
 
         Outputs:
             sizes: A tensor of int32.
@@ -280,7 +296,7 @@ class DecodeProtoV2(NestedTupleOp[Output[Int32], tuple[Output[Any], ...]]):
 
 
 class DecodeRaw(OperandOp[D]):
-    """The op `DecodeRaw`."""
+    """Reads the bytes of equally long strings as numbers of `out_type`, along a new last axis."""
 
     __slots__ = ()
     OP_NAME = "DecodeRaw"
@@ -299,7 +315,20 @@ class DecodeRaw(OperandOp[D]):
         little_endian: bool = True,
         name: str | None = None,
     ) -> DecodeRaw[Out_type_Number_Bool_but_UInt32Or64]:
-        """Builds the op `DecodeRaw`.
+        """Reads the bytes of equally long strings as numbers of `out_type`, along a new
+        last axis.
+
+        Args:
+            bytes: Strings of one length, a multiple of the size of `out_type`.
+            out_type: The dtype to read.
+            little_endian: Whether each number's lowest byte comes first.
+
+        Outputs:
+            output: The shape of `bytes`, with one more axis for each string's numbers.
+
+        Example:
+            >>> ops.decode_raw(b"\\x01\\x00\\x00\\x01", Int16).numpy().tolist()
+            [1, 256]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DecodeRaw
         """
@@ -315,12 +344,12 @@ class DecodeRaw(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """The shape of `bytes`, with one more axis for each string's numbers."""
         return self.op.outputs[0]
 
 
 class EncodeProto(OperandOp[String]):
-    """The op `EncodeProto`."""
+    """Builds serialized protobuf messages of any type from tensors of field values."""
 
     __slots__ = ()
     OP_NAME = "EncodeProto"
@@ -343,7 +372,7 @@ class EncodeProto(OperandOp[String]):
         descriptor_source: str | _bytes = "local://",
         name: str | None = None,
     ) -> EncodeProto:
-        """Builds the op `EncodeProto`.
+        """Builds serialized protobuf messages of any type from tensors of field values.
 
         Args:
             values: A list of tensors of dtypes `Tinput_types`, at least 1.
@@ -378,7 +407,7 @@ class ParseExample(
         tuple[Output[Any], ...],
     ]
 ):
-    """The op `ParseExample`."""
+    """Parses a batch of Example protos into dense and sparse features, but not ragged; use `ParseExampleV2`."""
 
     OP_NAME = "ParseExample"
     __match_args__ = (
@@ -412,7 +441,8 @@ class ParseExample(
         *,
         name: str | None = None,
     ) -> ParseExample:
-        """Builds the op `ParseExample`.
+        """Parses a batch of Example protos into dense and sparse features, but not
+        ragged; use `ParseExampleV2`.
 
         Args:
             sparse_keys: A list of `Nsparse` tensors of string.
@@ -471,7 +501,7 @@ class ParseExampleV2(
         tuple[Output[Any], ...],
     ]
 ):
-    """The op `ParseExampleV2`."""
+    """Parses one serialized Example proto, or a batch, into dense, sparse and ragged features."""
 
     OP_NAME = "ParseExampleV2"
     __match_args__ = (
@@ -514,19 +544,47 @@ class ParseExampleV2(
         *,
         name: str | None = None,
     ) -> ParseExampleV2:
-        """Builds the op `ParseExampleV2`.
+        """Parses one serialized Example proto, or a batch, into dense, sparse and
+        ragged features.
 
         Args:
-            dense_defaults: A list of tensors of dtypes `Tdense`.
-            num_sparse: At least 0.
+            serialized: One binary Example, or a vector of them.
+            names: A name for each Example, for error messages; it may be empty.
+            sparse_keys: A vector of the features to give as sparse tensors.
+            dense_keys: A vector of the features to give as dense tensors.
+            ragged_keys: A vector of the features to give as ragged tensors.
+            dense_defaults: For each dense key, its value when missing, which sets its
+                dtype; an empty tensor makes it required. A list of tensors of dtypes
+                `Tdense`.
+            num_sparse: The number of sparse keys. At least 0.
+            sparse_types: The dtype for each sparse key.
+            ragged_value_types: The dtype for each ragged key.
+            ragged_split_types: The dtype of each ragged key's row splits.
+            dense_shapes: Each dense feature's shape in one Example; a first size of -1
+                pads to the longest.
 
         Outputs:
-            sparse_indices: A list of `num_sparse` tensors of int64.
-            sparse_values: A list of tensors of dtypes `sparse_types`.
-            sparse_shapes: A list of `num_sparse` tensors of int64.
-            dense_values: A list of tensors of dtypes `Tdense`.
-            ragged_values: A list of tensors of dtypes `ragged_value_types`.
-            ragged_row_splits: A list of tensors of dtypes `ragged_split_types`.
+            sparse_indices: The indices for each sparse key. A list of `num_sparse`
+                tensors of int64.
+            sparse_values: The values for each sparse key. A list of tensors of dtypes
+                `sparse_types`.
+            sparse_shapes: The dense shape for each sparse key. A list of `num_sparse`
+                tensors of int64.
+            dense_values: A tensor for each dense key, with the batch axis first. A list
+                of tensors of dtypes `Tdense`.
+            ragged_values: The values for each ragged key. A list of tensors of dtypes
+                `ragged_value_types`.
+            ragged_row_splits: The row splits for each ragged key. A list of tensors of
+                dtypes `ragged_split_types`.
+
+        Example:
+            >>> text = '{"features":{"feature":{"x":{"floatList":{"value":[2]}}}}}'
+            >>> batch = ops.decode_json_example([text, "{}"])
+            >>> parsed = ops.parse_example_v2(
+            ...     batch, [], [], ["x"], [], [-1.0], 0, [], [], [], [()]
+            ... )
+            >>> parsed.dense_values[0].numpy().tolist()
+            [2.0, -1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseExampleV2
         """
@@ -549,32 +607,32 @@ class ParseExampleV2(
 
     @property
     def sparse_indices(self) -> tuple[Output[Int64], ...]:
-        """A list of `num_sparse` tensors of int64."""
+        """The indices for each sparse key."""
         return self[0]
 
     @property
     def sparse_values(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `sparse_types`."""
+        """The values for each sparse key."""
         return self[1]
 
     @property
     def sparse_shapes(self) -> tuple[Output[Int64], ...]:
-        """A list of `num_sparse` tensors of int64."""
+        """The dense shape for each sparse key."""
         return self[2]
 
     @property
     def dense_values(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `Tdense`."""
+        """A tensor for each dense key, with the batch axis first."""
         return self[3]
 
     @property
     def ragged_values(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `ragged_value_types`."""
+        """The values for each ragged key."""
         return self[4]
 
     @property
     def ragged_row_splits(self) -> tuple[Output[Any], ...]:
-        """A list of tensors of dtypes `ragged_split_types`."""
+        """The row splits for each ragged key."""
         return self[5]
 
 
@@ -591,7 +649,7 @@ class ParseSequenceExample(
         tuple[Output[Int64], ...],
     ]
 ):
-    """The op `ParseSequenceExample`."""
+    """Parses a batch of SequenceExample protos, with the keys as attrs; use `ParseSequenceExampleV2`."""
 
     OP_NAME = "ParseSequenceExample"
     __match_args__ = ("serialized", "debug_name", "context_dense_defaults")
@@ -651,7 +709,8 @@ class ParseSequenceExample(
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExample:
-        """Builds the op `ParseSequenceExample`.
+        """Parses a batch of SequenceExample protos, with the keys as attrs; use
+        `ParseSequenceExampleV2`.
 
         Args:
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
@@ -768,7 +827,7 @@ class ParseSequenceExampleV2(
         tuple[Output[Any], ...],
     ]
 ):
-    """The op `ParseSequenceExampleV2`."""
+    """Parses SequenceExample protos into context features and feature lists, dense, sparse or ragged."""
 
     OP_NAME = "ParseSequenceExampleV2"
     __match_args__ = (
@@ -853,7 +912,8 @@ class ParseSequenceExampleV2(
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSequenceExampleV2:
-        """Builds the op `ParseSequenceExampleV2`.
+        """Parses SequenceExample protos into context features and feature lists, dense,
+        sparse or ragged.
 
         Args:
             context_dense_defaults: A list of tensors of dtypes `Tcontext_dense`.
@@ -1000,7 +1060,7 @@ class ParseSingleExample(
         tuple[Output[Any], ...],
     ]
 ):
-    """The op `ParseSingleExample`."""
+    """Parses one Example proto into dense and sparse features, with the keys as attrs; use `ParseExampleV2`."""
 
     OP_NAME = "ParseSingleExample"
     __match_args__ = ("serialized", "dense_defaults")
@@ -1028,7 +1088,8 @@ class ParseSingleExample(
         *,
         name: str | None = None,
     ) -> ParseSingleExample:
-        """Builds the op `ParseSingleExample`.
+        """Parses one Example proto into dense and sparse features, with the keys as
+        attrs; use `ParseExampleV2`.
 
         Args:
             dense_defaults: A list of tensors of dtypes `Tdense`.
@@ -1088,7 +1149,7 @@ class ParseSingleSequenceExample(
         tuple[Output[Any], ...],
     ]
 ):
-    """The op `ParseSingleSequenceExample`."""
+    """Parses one SequenceExample proto into dense and sparse features; use `ParseSequenceExampleV2`."""
 
     OP_NAME = "ParseSingleSequenceExample"
     __match_args__ = (
@@ -1145,7 +1206,8 @@ class ParseSingleSequenceExample(
         feature_list_dense_shapes: Sequence[ShapeLike | None] = (),
         name: str | None = None,
     ) -> ParseSingleSequenceExample:
-        """Builds the op `ParseSingleSequenceExample`.
+        """Parses one SequenceExample proto into dense and sparse features; use
+        `ParseSequenceExampleV2`.
 
         Args:
             context_sparse_keys: A list of `Ncontext_sparse` tensors of string.
@@ -1234,7 +1296,7 @@ class ParseSingleSequenceExample(
 
 
 class ParseTensor(OperandOp[D]):
-    """The op `ParseTensor`."""
+    """Reads a tensor back from the bytes that `SerializeTensor` gives."""
 
     __slots__ = ()
     OP_NAME = "ParseTensor"
@@ -1251,7 +1313,19 @@ class ParseTensor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ParseTensor[Out_type_Any]:
-        """Builds the op `ParseTensor`.
+        """Reads a tensor back from the bytes that `SerializeTensor` gives.
+
+        Args:
+            serialized: A binary TensorProto, as a scalar.
+            out_type: The dtype that the tensor was saved with.
+
+        Outputs:
+            output: The tensor, in its saved shape.
+
+        Example:
+            >>> saved = ops.serialize_tensor([[1, 2]])
+            >>> ops.parse_tensor(saved, Int32).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParseTensor
         """
@@ -1265,12 +1339,12 @@ class ParseTensor(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """The tensor, in its saved shape."""
         return self.op.outputs[0]
 
 
 class SerializeTensor(OperandOp[String]):
-    """The op `SerializeTensor`."""
+    """Encodes a tensor, with its dtype and shape, as the bytes of a TensorProto."""
 
     __slots__ = ()
     OP_NAME = "SerializeTensor"
@@ -1282,7 +1356,7 @@ class SerializeTensor(OperandOp[String]):
     def create(
         scope: Scope, tensor: OperandLike[T_Any], *, name: str | None = None
     ) -> SerializeTensor:
-        """Builds the op `SerializeTensor`.
+        """Encodes a tensor, with its dtype and shape, as the bytes of a TensorProto.
 
         Outputs:
             serialized: A tensor of string.
@@ -1303,7 +1377,7 @@ class SerializeTensor(OperandOp[String]):
 
 
 class StringToNumber(OperandOp[D]):
-    """The op `StringToNumber`."""
+    """Parses each string as an integer or a float, and fails on any that is not one."""
 
     __slots__ = ()
     OP_NAME = "StringToNumber"
@@ -1322,7 +1396,19 @@ class StringToNumber(OperandOp[D]):
         ] = Float32,
         name: str | None = None,
     ) -> StringToNumber[Out_type_Float32Or64_Int32Or64_UInt32Or64_default_Float32]:
-        """Builds the op `StringToNumber`.
+        """Parses each string as an integer or a float, and fails on any that is not
+        one.
+
+        Args:
+            string_tensor: Numbers as text, in any shape.
+            out_type: The dtype to parse them as.
+
+        Outputs:
+            output: It has the shape of `string_tensor`.
+
+        Example:
+            >>> ops.string_to_number(["1.5", "-2e1"]).numpy().tolist()
+            [1.5, -20.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringToNumber
         """
@@ -1336,5 +1422,5 @@ class StringToNumber(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `out_type`."""
+        """It has the shape of `string_tensor`."""
         return self.op.outputs[0]

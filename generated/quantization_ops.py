@@ -43,7 +43,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CalibrationStatisticsSaver(NoOutputOp):
-    """The op `CalibrationStatisticsSaver`."""
+    """Collects ranges and histograms from `CustomAggregator` ops, and saves them to a file."""
 
     __slots__ = ()
     OP_NAME = "CalibrationStatisticsSaver"
@@ -64,7 +64,8 @@ class CalibrationStatisticsSaver(NoOutputOp):
         *,
         name: str | None = None,
     ) -> CalibrationStatisticsSaver:
-        """Builds the stateful op `CalibrationStatisticsSaver`.
+        """Collects ranges and histograms from `CustomAggregator` ops, and saves them to
+        a file.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -87,7 +88,7 @@ class CalibrationStatisticsSaver(NoOutputOp):
 class CustomAggregator(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Int64]]
 ):
-    """The op `CustomAggregator`."""
+    """Passes a tensor on, with its minimum, maximum and histogram for calibrating quantization."""
 
     OP_NAME = "CustomAggregator"
     __match_args__ = ("input",)
@@ -111,7 +112,8 @@ class CustomAggregator(
         max_percentile: float = 0.0,
         name: str | None = None,
     ) -> CustomAggregator:
-        """Builds the op `CustomAggregator`.
+        """Passes a tensor on, with its minimum, maximum and histogram for calibrating
+        quantization.
 
         Outputs:
             output: A tensor of float32.
@@ -153,7 +155,7 @@ class CustomAggregator(
 
 
 class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """The op `QuantizedConcatV2`."""
+    """Concatenates quantized tensors along `axis`, rescaling them to one common range."""
 
     OP_NAME = "QuantizedConcatV2"
     __match_args__ = ("values", "axis", "input_mins", "input_maxes")
@@ -173,7 +175,8 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
-        """Builds the op `QuantizedConcatV2`.
+        """Concatenates quantized tensors along `axis`, rescaling them to one common
+        range.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -215,7 +218,7 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
 
 
 class StochasticCastToInt(OperandOp[D]):
-    """The op `StochasticCastToInt`."""
+    """Casts floats to integers, rounding up or down at random by how near each is."""
 
     __slots__ = ()
     OP_NAME = "StochasticCastToInt"
@@ -238,7 +241,7 @@ class StochasticCastToInt(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StochasticCastToInt[Tout_Int8Or16Or32]:
-        """Builds the op `StochasticCastToInt`."""
+        """Casts floats to integers, rounding up or down at random by how near each is."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("StochasticCastToInt")
@@ -257,7 +260,7 @@ class StochasticCastToInt(OperandOp[D]):
 
 
 class UniformDequantize(OperandOp[Float32]):
-    """The op `UniformDequantize`."""
+    """Turns quantized integers into floats, by subtracting `zero_points` and multiplying by `scales`."""
 
     __slots__ = ()
     OP_NAME = "UniformDequantize"
@@ -284,7 +287,8 @@ class UniformDequantize(OperandOp[Float32]):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformDequantize:
-        """Builds the op `UniformDequantize`.
+        """Turns quantized integers into floats, by subtracting `zero_points` and
+        multiplying by `scales`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformDequantize
         """
@@ -308,7 +312,7 @@ class UniformDequantize(OperandOp[Float32]):
 
 
 class UniformQuantize(OperandOp[D]):
-    """The op `UniformQuantize`."""
+    """Turns floats into quantized integers, by dividing by `scales` and adding `zero_points`."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantize"
@@ -335,7 +339,8 @@ class UniformQuantize(OperandOp[D]):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantize[Tout_QInt8Or32_QUInt8]:
-        """Builds the op `UniformQuantize`.
+        """Turns floats into quantized integers, by dividing by `scales` and adding
+        `zero_points`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantize
         """
@@ -359,7 +364,7 @@ class UniformQuantize(OperandOp[D]):
 
 
 class UniformQuantizedAdd(OperandOp[QInt32]):
-    """The op `UniformQuantizedAdd`."""
+    """Adds two quantized tensors, each with its own scales and zero points, into a third."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedAdd"
@@ -415,7 +420,8 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedAdd:
-        """Builds the op `UniformQuantizedAdd`.
+        """Adds two quantized tensors, each with its own scales and zero points, into a
+        third.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedAdd
         """
@@ -449,7 +455,7 @@ class UniformQuantizedAdd(OperandOp[QInt32]):
 
 
 class UniformQuantizedClipByValue(OperandOp[QInt32]):
-    """The op `UniformQuantizedClipByValue`."""
+    """Clamps a quantized tensor between `min` and `max`, which are quantized as it is."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedClipByValue"
@@ -478,7 +484,8 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
         quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedClipByValue:
-        """Builds the op `UniformQuantizedClipByValue`.
+        """Clamps a quantized tensor between `min` and `max`, which are quantized as it
+        is.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedClipByValue
         """
@@ -505,7 +512,7 @@ class UniformQuantizedClipByValue(OperandOp[QInt32]):
 
 
 class UniformQuantizedConvolution(OperandOp[QInt32]):
-    """The op `UniformQuantizedConvolution`."""
+    """Convolves a quantized input with a quantized filter, giving a quantized result."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedConvolution"
@@ -579,7 +586,8 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolution:
-        """Builds the op `UniformQuantizedConvolution`.
+        """Convolves a quantized input with a quantized filter, giving a quantized
+        result.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedConvolution
         """
@@ -624,7 +632,7 @@ class UniformQuantizedConvolution(OperandOp[QInt32]):
 
 
 class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
-    """The op `UniformQuantizedConvolutionHybrid`."""
+    """Convolves a float input with a quantized filter, giving floats."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedConvolutionHybrid"
@@ -669,7 +677,7 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedConvolutionHybrid:
-        """Builds the op `UniformQuantizedConvolutionHybrid`.
+        """Convolves a float input with a quantized filter, giving floats.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedConvolutionHybrid
         """
@@ -704,7 +712,7 @@ class UniformQuantizedConvolutionHybrid(OperandOp[Float32]):
 
 
 class UniformQuantizedDot(OperandOp[QInt32]):
-    """The op `UniformQuantizedDot`."""
+    """Multiplies two quantized matrices, giving a quantized result."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedDot"
@@ -762,7 +770,7 @@ class UniformQuantizedDot(OperandOp[QInt32]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDot:
-        """Builds the op `UniformQuantizedDot`.
+        """Multiplies two quantized matrices, giving a quantized result.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedDot
         """
@@ -797,7 +805,7 @@ class UniformQuantizedDot(OperandOp[QInt32]):
 
 
 class UniformQuantizedDotHybrid(OperandOp[Float32]):
-    """The op `UniformQuantizedDotHybrid`."""
+    """Multiplies a float matrix by a quantized one, giving floats."""
 
     __slots__ = ()
     OP_NAME = "UniformQuantizedDotHybrid"
@@ -826,7 +834,7 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
         rhs_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformQuantizedDotHybrid:
-        """Builds the op `UniformQuantizedDotHybrid`.
+        """Multiplies a float matrix by a quantized one, giving floats.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformQuantizedDotHybrid
         """
@@ -853,7 +861,7 @@ class UniformQuantizedDotHybrid(OperandOp[Float32]):
 
 
 class UniformRequantize(OperandOp[D]):
-    """The op `UniformRequantize`."""
+    """Converts a quantized tensor to other scales, zero points or another quantized dtype."""
 
     __slots__ = ()
     OP_NAME = "UniformRequantize"
@@ -896,7 +904,8 @@ class UniformRequantize(OperandOp[D]):
         output_quantization_axis: int = -1,
         name: str | None = None,
     ) -> UniformRequantize[Tout_QInt8Or32]:
-        """Builds the op `UniformRequantize`.
+        """Converts a quantized tensor to other scales, zero points or another quantized
+        dtype.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniformRequantize
         """

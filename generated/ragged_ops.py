@@ -45,7 +45,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class RaggedCross(TupleOp[Output[D], Output[D2]]):
-    """The op `RaggedCross`."""
+    """Builds each row's feature crosses from ragged, sparse and dense columns, as a ragged tensor."""
 
     OP_NAME = "RaggedCross"
     __match_args__ = (
@@ -88,7 +88,8 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> RaggedCross[Out_values_type_Int64_String, Out_row_splits_type_Int32Or64]:
-        """Builds the op `RaggedCross`.
+        """Builds each row's feature crosses from ragged, sparse and dense columns, as a
+        ragged tensor.
 
         Args:
             ragged_values: A list of tensors of dtypes `ragged_values_types`.
@@ -137,7 +138,7 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
 class RaggedFillEmptyRows(
     TupleOp[Output[Int64], Output[D], Output[Bool], Output[Int64]]
 ):
-    """The op `RaggedFillEmptyRows`."""
+    """Puts `default_value` in each empty row of a ragged tensor, and tells which were empty."""
 
     OP_NAME = "RaggedFillEmptyRows"
     __match_args__ = ("value_rowids", "values", "nrows", "default_value")
@@ -157,7 +158,8 @@ class RaggedFillEmptyRows(
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRows[T_Any]:
-        """Builds the op `RaggedFillEmptyRows`.
+        """Puts `default_value` in each empty row of a ragged tensor, and tells which
+        were empty.
 
         Outputs:
             output_value_rowids: A tensor of int64.
@@ -199,7 +201,7 @@ class RaggedFillEmptyRows(
 
 
 class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
-    """The op `RaggedFillEmptyRowsGrad`."""
+    """Computes the gradients of `RaggedFillEmptyRows` for its values and its default."""
 
     OP_NAME = "RaggedFillEmptyRowsGrad"
     __match_args__ = ("reverse_index_map", "grad_values")
@@ -215,7 +217,8 @@ class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> RaggedFillEmptyRowsGrad[T_Any]:
-        """Builds the op `RaggedFillEmptyRowsGrad`.
+        """Computes the gradients of `RaggedFillEmptyRows` for its values and its
+        default.
 
         Outputs:
             d_values: A tensor of dtype `T`.
@@ -243,7 +246,7 @@ class RaggedFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
 
 
 class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
-    """The op `RaggedGather`."""
+    """Picks rows of a ragged tensor by `indices`, giving new row splits and values."""
 
     OP_NAME = "RaggedGather"
     __match_args__ = ("params_nested_splits", "params_dense_values", "indices")
@@ -263,7 +266,7 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
         *,
         name: str | None = None,
     ) -> RaggedGather[Tsplits_Int32Or64, Tvalues_Any]:
-        """Builds the op `RaggedGather`.
+        """Picks rows of a ragged tensor by `indices`, giving new row splits and values.
 
         Args:
             params_nested_splits: A list of `PARAMS_RAGGED_RANK` tensors of dtype
@@ -302,7 +305,7 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
 
 
 class RaggedRange(TupleOp[Output[D], Output[D2]]):
-    """The op `RaggedRange`."""
+    """Builds a ragged tensor in which each row is a range of numbers."""
 
     OP_NAME = "RaggedRange"
     __match_args__ = ("starts", "limits", "deltas")
@@ -322,14 +325,26 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedRange[Tsplits_Int32Or64_default_Int64, T_Float_Int32Or64_but_Float16]:
-        """Builds the op `RaggedRange`.
+        """Builds a ragged tensor in which each row is a range of numbers.
+
+        Args:
+            starts: Each row's first value, as a vector or one scalar for all.
+            limits: The value that each row stops before, likewise.
+            deltas: Each row's step, likewise.
+            Tsplits: The dtype of the row splits.
 
         Outputs:
-            rt_nested_splits: A tensor of dtype `Tsplits`.
-            rt_dense_values: A tensor of dtype `T`.
+            rt_nested_splits: Where each row starts in the values, and where the last
+                ends. A tensor of dtype `Tsplits`.
+            rt_dense_values: The values of all rows, end to end. A tensor of dtype `T`.
 
         Dtypes:
             T: Literals are int32 if they fit.
+
+        Example:
+            >>> splits, values = ops.ragged_range([0, 5], [3, 7], 1)
+            >>> splits.numpy().tolist(), values.numpy().tolist()
+            ([0, 3, 5], [0, 1, 2, 5, 6])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedRange
         """
@@ -345,17 +360,17 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
 
     @property
     def rt_nested_splits(self) -> Output[D]:
-        """A tensor of dtype `Tsplits`."""
+        """Where each row starts in the values, and where the last ends."""
         return self[0]
 
     @property
     def rt_dense_values(self) -> Output[D2]:
-        """A tensor of dtype `T`."""
+        """The values of all rows, end to end."""
         return self[1]
 
 
 class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
-    """The op `RaggedTensorFromVariant`."""
+    """Unpacks ragged tensors from variants, and stacks them into one ragged tensor."""
 
     OP_NAME = "RaggedTensorFromVariant"
     __match_args__ = ("encoded_ragged",)
@@ -377,7 +392,7 @@ class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> RaggedTensorFromVariant[Tsplits_Int32Or64_default_Int64, Tvalues_Any]:
-        """Builds the op `RaggedTensorFromVariant`.
+        """Unpacks ragged tensors from variants, and stacks them into one ragged tensor.
 
         Args:
             input_ragged_rank: At least -1.
@@ -413,7 +428,7 @@ class RaggedTensorFromVariant(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
 
 
 class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `RaggedTensorToSparse`."""
+    """Converts a ragged tensor to the indices, values and shape of a sparse one."""
 
     OP_NAME = "RaggedTensorToSparse"
     __match_args__ = ("rt_nested_splits", "rt_dense_values")
@@ -429,7 +444,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> RaggedTensorToSparse[T_Any]:
-        """Builds the op `RaggedTensorToSparse`.
+        """Converts a ragged tensor to the indices, values and shape of a sparse one.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`, at
@@ -470,7 +485,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class RaggedTensorToTensor(OperandOp[D]):
-    """The op `RaggedTensorToTensor`."""
+    """Converts a ragged tensor to a dense one, padding short rows with `default_value`."""
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToTensor"
@@ -493,11 +508,28 @@ class RaggedTensorToTensor(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RaggedTensorToTensor[T_Any]:
-        """Builds the op `RaggedTensorToTensor`.
+        """Converts a ragged tensor to a dense one, padding short rows with
+        `default_value`.
 
         Args:
-            row_partition_tensors: A list of `num_row_partition_tensors` tensors of
-                dtype `Tindex`, at least 1.
+            shape: The result's sizes, with -1 for as large as needed; a scalar -1 for
+                all. Longer rows are cut.
+            values: The values of all rows, end to end.
+            default_value: What pads the short rows.
+            row_partition_tensors: Tensors that divide the values into rows, outermost
+                first. A list of `num_row_partition_tensors` tensors of dtype `Tindex`,
+                at least 1.
+            row_partition_types: What each of those is: "ROW_SPLITS", or "VALUE_ROWIDS"
+                after a leading "FIRST_DIM_SIZE".
+
+        Outputs:
+            result: The dense tensor.
+
+        Example:
+            >>> ops.ragged_tensor_to_tensor(
+            ...     -1, [1, 2, 3], 0, [[0, 2, 3]], ["ROW_SPLITS"]
+            ... ).numpy().tolist()
+            [[1, 2], [3, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToTensor
         """
@@ -514,12 +546,12 @@ class RaggedTensorToTensor(OperandOp[D]):
 
     @property
     def result(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The dense tensor."""
         return self.op.outputs[0]
 
 
 class RaggedTensorToVariant(OperandOp[Variant]):
-    """The op `RaggedTensorToVariant`."""
+    """Packs a ragged tensor into one variant, or each of its rows into a variant of its own."""
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToVariant"
@@ -538,7 +570,8 @@ class RaggedTensorToVariant(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariant:
-        """Builds the op `RaggedTensorToVariant`.
+        """Packs a ragged tensor into one variant, or each of its rows into a variant of
+        its own.
 
         Args:
             rt_nested_splits: A list of `RAGGED_RANK` tensors of dtype `Tsplits`.
@@ -567,7 +600,7 @@ class RaggedTensorToVariant(OperandOp[Variant]):
 
 
 class RaggedTensorToVariantGradient(OperandOp[D]):
-    """The op `RaggedTensorToVariantGradient`."""
+    """Computes the gradient of `RaggedTensorToVariant` for the ragged tensor's values."""
 
     __slots__ = ()
     OP_NAME = "RaggedTensorToVariantGradient"
@@ -588,7 +621,8 @@ class RaggedTensorToVariantGradient(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RaggedTensorToVariantGradient[Tvalues_Any]:
-        """Builds the op `RaggedTensorToVariantGradient`.
+        """Computes the gradient of `RaggedTensorToVariant` for the ragged tensor's
+        values.
 
         Dtypes:
             Tsplits: Literals are int64 if they fit.

@@ -38,7 +38,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Multinomial(OperandOp[D]):
-    """The op `Multinomial`."""
+    """Draws random class indices from the categorical distribution in each row of `logits`."""
 
     __slots__ = ()
     OP_NAME = "Multinomial"
@@ -61,7 +61,23 @@ class Multinomial(OperandOp[D]):
         output_dtype: type[Output_dtype_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> Multinomial[Output_dtype_Int32Or64_default_Int64]:
-        """Builds the stateful op `Multinomial`.
+        """Draws random class indices from the categorical distribution in each row of
+        `logits`.
+
+        Args:
+            logits: Shape [batch, classes]: log probabilities, which need not be
+                normalized.
+            num_samples: How many draws to make for each row, as a scalar.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+            output_dtype: The dtype of the indices.
+
+        Outputs:
+            output: Shape [batch, num_samples], drawn with replacement.
+
+        Example:
+            >>> ops.multinomial([[-np.inf, 0.0, -np.inf]], 4).numpy().tolist()
+            [[1, 1, 1, 1]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Multinomial
         """
@@ -78,12 +94,12 @@ class Multinomial(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `output_dtype`."""
+        """Shape [batch, num_samples], drawn with replacement."""
         return self.op.outputs[0]
 
 
 class ParameterizedTruncatedNormal(OperandOp[D]):
-    """The op `ParameterizedTruncatedNormal`."""
+    """Draws random normal values within bounds, with a mean, deviation and bounds for each batch."""
 
     __slots__ = ()
     OP_NAME = "ParameterizedTruncatedNormal"
@@ -110,7 +126,8 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> ParameterizedTruncatedNormal[Dtype_Float]:
-        """Builds the stateful op `ParameterizedTruncatedNormal`.
+        """Draws random normal values within bounds, with a mean, deviation and bounds
+        for each batch.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ParameterizedTruncatedNormal
         """
@@ -136,7 +153,7 @@ class ParameterizedTruncatedNormal(OperandOp[D]):
 
 
 class RandomGamma(OperandOp[D]):
-    """The op `RandomGamma`."""
+    """Draws random values from gamma distributions with shape parameters `alpha` and scale 1."""
 
     __slots__ = ()
     OP_NAME = "RandomGamma"
@@ -157,7 +174,8 @@ class RandomGamma(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomGamma[T_Float16Or32Or64]:
-        """Builds the stateful op `RandomGamma`.
+        """Draws random values from gamma distributions with shape parameters `alpha`
+        and scale 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomGamma
         """
@@ -178,7 +196,7 @@ class RandomGamma(OperandOp[D]):
 
 
 class RandomGammaGrad(OperandOp[D]):
-    """The op `RandomGammaGrad`."""
+    """Computes how a sample from a gamma distribution changes with `alpha`, for backpropagation."""
 
     __slots__ = ()
     OP_NAME = "RandomGammaGrad"
@@ -195,7 +213,8 @@ class RandomGammaGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RandomGammaGrad[T_Float32Or64]:
-        """Builds the op `RandomGammaGrad`.
+        """Computes how a sample from a gamma distribution changes with `alpha`, for
+        backpropagation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomGammaGrad
         """
@@ -214,7 +233,7 @@ class RandomGammaGrad(OperandOp[D]):
 
 
 class RandomPoisson(OperandOp[D]):
-    """The op `RandomPoisson`."""
+    """Draws random Poisson counts in the dtype of `rate`, and is removed; use `RandomPoissonV2`."""
 
     __slots__ = ()
     OP_NAME = "RandomPoisson"
@@ -236,7 +255,8 @@ class RandomPoisson(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomPoisson[Dtype_Float16Or32Or64]:
-        """Builds the stateful op `RandomPoisson`.
+        """Draws random Poisson counts in the dtype of `rate`, and is removed; use
+        `RandomPoissonV2`.
 
         Removed in GraphDef version 25; use RandomPoissonV2.
 
@@ -259,7 +279,7 @@ class RandomPoisson(OperandOp[D]):
 
 
 class RandomPoissonV2(OperandOp[D]):
-    """The op `RandomPoissonV2`."""
+    """Draws random counts from a Poisson distribution for each `rate`."""
 
     __slots__ = ()
     OP_NAME = "RandomPoissonV2"
@@ -282,7 +302,7 @@ class RandomPoissonV2(OperandOp[D]):
         dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> RandomPoissonV2[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
-        """Builds the stateful op `RandomPoissonV2`.
+        """Draws random counts from a Poisson distribution for each `rate`.
 
         Dtypes:
             R: Literals are float64 if they fit.
@@ -307,7 +327,7 @@ class RandomPoissonV2(OperandOp[D]):
 
 
 class RandomShuffle(OperandOp[D]):
-    """The op `RandomShuffle`."""
+    """Puts the rows of a tensor, its slices on axis 0, in random order."""
 
     __slots__ = ()
     OP_NAME = "RandomShuffle"
@@ -326,7 +346,19 @@ class RandomShuffle(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomShuffle[T_Any]:
-        """Builds the stateful op `RandomShuffle`.
+        """Puts the rows of a tensor, its slices on axis 0, in random order.
+
+        Args:
+            value: The tensor whose rows are shuffled; each row stays whole.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: It has the shape of `value`.
+
+        Example:
+            >>> sorted(ops.random_shuffle([[1, 2], [3, 4]]).numpy().tolist())
+            [[1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomShuffle
         """
@@ -341,12 +373,12 @@ class RandomShuffle(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """It has the shape of `value`."""
         return self.op.outputs[0]
 
 
 class RandomStandardNormal(OperandOp[D]):
-    """The op `RandomStandardNormal`."""
+    """Draws random floats from the normal (Gaussian) distribution with mean 0 and deviation 1."""
 
     __slots__ = ()
     OP_NAME = "RandomStandardNormal"
@@ -367,7 +399,24 @@ class RandomStandardNormal(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomStandardNormal[Dtype_Float]:
-        """Builds the stateful op `RandomStandardNormal`.
+        """Draws random floats from the normal (Gaussian) distribution with mean 0 and
+        deviation 1.
+
+        Multiply by a deviation and add a mean to get any other normal
+        distribution.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            dtype: The dtype of the result.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> ops.random_standard_normal([2, 3], Float32).numpy().shape
+            (2, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomStandardNormal
         """
@@ -383,12 +432,12 @@ class RandomStandardNormal(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """New values on each run."""
         return self.op.outputs[0]
 
 
 class RandomUniform(OperandOp[D]):
-    """The op `RandomUniform`."""
+    """Draws random floats uniformly from 0 up to but not including 1."""
 
     __slots__ = ()
     OP_NAME = "RandomUniform"
@@ -409,7 +458,20 @@ class RandomUniform(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniform[Dtype_Float]:
-        """Builds the stateful op `RandomUniform`.
+        """Draws random floats uniformly from 0 up to but not including 1.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            dtype: The dtype of the result.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> ops.random_uniform([2, 3], Float32).numpy().shape
+            (2, 3)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomUniform
         """
@@ -425,12 +487,12 @@ class RandomUniform(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """New values on each run."""
         return self.op.outputs[0]
 
 
 class RandomUniformInt(OperandOp[D]):
-    """The op `RandomUniformInt`."""
+    """Draws random integers uniformly from `minval` up to but not including `maxval`."""
 
     __slots__ = ()
     OP_NAME = "RandomUniformInt"
@@ -453,7 +515,23 @@ class RandomUniformInt(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> RandomUniformInt[Tout_Int32Or64]:
-        """Builds the stateful op `RandomUniformInt`.
+        """Draws random integers uniformly from `minval` up to but not including
+        `maxval`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            minval: The lowest possible value, as a scalar.
+            maxval: One more than the highest possible value, as a scalar.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> rolls = ops.random_uniform_int([1000], 1, 7)
+            >>> np.unique(rolls.numpy()).tolist()
+            [1, 2, 3, 4, 5, 6]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomUniformInt
         """
@@ -470,12 +548,12 @@ class RandomUniformInt(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tout`."""
+        """New values on each run."""
         return self.op.outputs[0]
 
 
 class TruncatedNormal(OperandOp[D]):
-    """The op `TruncatedNormal`."""
+    """Draws random standard normal floats, drawing again any that are more than 2 from zero."""
 
     __slots__ = ()
     OP_NAME = "TruncatedNormal"
@@ -496,7 +574,24 @@ class TruncatedNormal(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> TruncatedNormal[Dtype_Float]:
-        """Builds the stateful op `TruncatedNormal`.
+        """Draws random standard normal floats, drawing again any that are more than 2
+        from zero.
+
+        Cutting off the tails leaves a standard deviation of about 0.88.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            dtype: The dtype of the result.
+            seed: Makes the sequence of results repeatable, unless both seeds are 0.
+            seed2: A second seed, combined with `seed`.
+
+        Outputs:
+            output: New values on each run.
+
+        Example:
+            >>> values = ops.truncated_normal([1000], Float32).numpy()
+            >>> bool(abs(values).max() <= 2)
+            True
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TruncatedNormal
         """
@@ -512,5 +607,5 @@ class TruncatedNormal(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """New values on each run."""
         return self.op.outputs[0]

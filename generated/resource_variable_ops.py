@@ -37,7 +37,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AssignAddVariableOp(NoOutputOp):
-    """The op `AssignAddVariableOp`."""
+    """Increases a resource variable by `value`, in place."""
 
     __slots__ = ()
     OP_NAME = "AssignAddVariableOp"
@@ -54,7 +54,17 @@ class AssignAddVariableOp(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AssignAddVariableOp:
-        """Builds the stateful op `AssignAddVariableOp`.
+        """Increases a resource variable by `value`, in place.
+
+        Args:
+            resource: The variable's handle.
+            value: It has exactly the variable's shape; nothing is broadcast.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [1, 2])
+            >>> _ = ops.assign_add_variable_op(v.handle, [10, 10])
+            >>> v.numpy().tolist()
+            [11, 12]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignAddVariableOp
         """
@@ -68,7 +78,7 @@ class AssignAddVariableOp(NoOutputOp):
 
 
 class AssignSubVariableOp(NoOutputOp):
-    """The op `AssignSubVariableOp`."""
+    """Decreases a resource variable by `value`, in place."""
 
     __slots__ = ()
     OP_NAME = "AssignSubVariableOp"
@@ -85,7 +95,17 @@ class AssignSubVariableOp(NoOutputOp):
         *,
         name: str | None = None,
     ) -> AssignSubVariableOp:
-        """Builds the stateful op `AssignSubVariableOp`.
+        """Decreases a resource variable by `value`, in place.
+
+        Args:
+            resource: The variable's handle.
+            value: It has exactly the variable's shape; nothing is broadcast.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [5, 7])
+            >>> _ = ops.assign_sub_variable_op(v.handle, [1, 2])
+            >>> v.numpy().tolist()
+            [4, 5]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignSubVariableOp
         """
@@ -99,7 +119,7 @@ class AssignSubVariableOp(NoOutputOp):
 
 
 class AssignVariableOp(NoOutputOp):
-    """The op `AssignVariableOp`."""
+    """Sets a resource variable to `value`, initializing it if it is new."""
 
     __slots__ = ()
     OP_NAME = "AssignVariableOp"
@@ -118,7 +138,19 @@ class AssignVariableOp(NoOutputOp):
         validate_shape: bool = False,
         name: str | None = None,
     ) -> AssignVariableOp:
-        """Builds the stateful op `AssignVariableOp`.
+        """Sets a resource variable to `value`, initializing it if it is new.
+
+        Args:
+            resource: The variable's handle.
+            value: The new value, in the variable's dtype.
+            validate_shape: Whether to fail if the shape differs from that of the old
+                value.
+
+        Example:
+            >>> v = ops.var_handle_op(Int32, [2])
+            >>> _ = ops.assign_variable_op(v, [1, 2])
+            >>> ops.read_variable_op(v, Int32).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AssignVariableOp
         """
@@ -134,7 +166,7 @@ class AssignVariableOp(NoOutputOp):
 
 
 class ConsumeMutexLock(NoOutputOp):
-    """The op `ConsumeMutexLock`."""
+    """Uses up a lock from `MutexLock`, so that the mutex is held until this op's control inputs are done."""
 
     __slots__ = ()
     OP_NAME = "ConsumeMutexLock"
@@ -146,7 +178,8 @@ class ConsumeMutexLock(NoOutputOp):
     def create(
         scope: Scope, mutex_lock: Operand[Variant], *, name: str | None = None
     ) -> ConsumeMutexLock:
-        """Builds the stateful op `ConsumeMutexLock`.
+        """Uses up a lock from `MutexLock`, so that the mutex is held until this op's
+        control inputs are done.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConsumeMutexLock
         """
@@ -159,7 +192,7 @@ class ConsumeMutexLock(NoOutputOp):
 
 
 class DestroyResourceOp(NoOutputOp):
-    """The op `DestroyResourceOp`."""
+    """Frees the variable, table or other resource that a handle names."""
 
     __slots__ = ()
     OP_NAME = "DestroyResourceOp"
@@ -176,7 +209,7 @@ class DestroyResourceOp(NoOutputOp):
         ignore_lookup_error: bool = True,
         name: str | None = None,
     ) -> DestroyResourceOp:
-        """Builds the stateful op `DestroyResourceOp`.
+        """Frees the variable, table or other resource that a handle names.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DestroyResourceOp
         """
@@ -191,7 +224,7 @@ class DestroyResourceOp(NoOutputOp):
 
 
 class DisableCopyOnRead(NoOutputOp):
-    """The op `DisableCopyOnRead`."""
+    """Stops a resource variable from being copied on each read, a mode that sparse access turns on."""
 
     __slots__ = ()
     OP_NAME = "DisableCopyOnRead"
@@ -203,7 +236,8 @@ class DisableCopyOnRead(NoOutputOp):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> DisableCopyOnRead:
-        """Builds the stateful op `DisableCopyOnRead`.
+        """Stops a resource variable from being copied on each read, a mode that sparse
+        access turns on.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DisableCopyOnRead
         """
@@ -216,7 +250,7 @@ class DisableCopyOnRead(NoOutputOp):
 
 
 class MutexLock(OperandOp[Variant]):
-    """The op `MutexLock`."""
+    """Waits for a mutex, and gives a lock that holds it for as long as that tensor lives."""
 
     __slots__ = ()
     OP_NAME = "MutexLock"
@@ -228,7 +262,8 @@ class MutexLock(OperandOp[Variant]):
     def create(
         scope: Scope, mutex: Operand[Resource], *, name: str | None = None
     ) -> MutexLock:
-        """Builds the stateful op `MutexLock`.
+        """Waits for a mutex, and gives a lock that holds it for as long as that tensor
+        lives.
 
         Outputs:
             mutex_lock: A tensor of variant.
@@ -249,7 +284,7 @@ class MutexLock(OperandOp[Variant]):
 
 
 class MutexV2(OperandOp[Resource]):
-    """The op `MutexV2`."""
+    """Creates a mutex, with which `MutexLock` guards a critical section."""
 
     __slots__ = ()
     OP_NAME = "MutexV2"
@@ -266,7 +301,7 @@ class MutexV2(OperandOp[Resource]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> MutexV2:
-        """Builds the stateful op `MutexV2`.
+        """Creates a mutex, with which `MutexLock` guards a critical section.
 
         Outputs:
             resource: A tensor of resource.
@@ -288,7 +323,7 @@ class MutexV2(OperandOp[Resource]):
 
 
 class ReadVariableOp(OperandOp[D]):
-    """The op `ReadVariableOp`."""
+    """Gives the value that a resource variable holds now."""
 
     __slots__ = ()
     OP_NAME = "ReadVariableOp"
@@ -305,7 +340,19 @@ class ReadVariableOp(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReadVariableOp[Dtype_Any]:
-        """Builds the stateful op `ReadVariableOp`.
+        """Gives the value that a resource variable holds now.
+
+        Args:
+            resource: The variable's handle.
+            dtype: The variable's dtype.
+
+        Outputs:
+            value: The value, which later updates leave as it is.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [1, 2])
+            >>> ops.read_variable_op(v.handle, Int32).numpy().tolist()
+            [1, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReadVariableOp
         """
@@ -319,12 +366,12 @@ class ReadVariableOp(OperandOp[D]):
 
     @property
     def value(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The value, which later updates leave as it is."""
         return self.op.outputs[0]
 
 
 class ResourceGather(OperandOp[D]):
-    """The op `ResourceGather`."""
+    """Picks rows of a resource variable by `indices` without reading it all, as an embedding lookup does."""
 
     __slots__ = ()
     OP_NAME = "ResourceGather"
@@ -347,7 +394,24 @@ class ResourceGather(OperandOp[D]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> ResourceGather[Dtype_Any]:
-        """Builds the stateful op `ResourceGather`.
+        """Picks rows of a resource variable by `indices` without reading it all, as an
+        embedding lookup does.
+
+        Args:
+            resource: The variable's handle.
+            indices: Row numbers, in any shape.
+            dtype: The variable's dtype.
+            batch_dims: How many leading axes the variable and `indices` share as a
+                batch.
+            validate_indices: It has no effect.
+
+        Outputs:
+            output: The shape of `indices`, followed by that of a row.
+
+        Example:
+            >>> table = ResourceVariable.create(ops, [[1, 2], [3, 4]])
+            >>> ops.resource_gather(table.handle, [1, 1, 0], Int32).numpy().tolist()
+            [[3, 4], [3, 4], [1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceGather
         """
@@ -365,12 +429,12 @@ class ResourceGather(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The shape of `indices`, followed by that of a row."""
         return self.op.outputs[0]
 
 
 class ResourceGatherNd(OperandOp[D]):
-    """The op `ResourceGatherNd`."""
+    """Picks elements or slices of a resource variable by their coordinates."""
 
     __slots__ = ()
     OP_NAME = "ResourceGatherNd"
@@ -389,7 +453,7 @@ class ResourceGatherNd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ResourceGatherNd[Dtype_Any]:
-        """Builds the stateful op `ResourceGatherNd`.
+        """Picks elements or slices of a resource variable by their coordinates.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceGatherNd
         """
@@ -409,7 +473,7 @@ class ResourceGatherNd(OperandOp[D]):
 
 
 class ResourceScatterAdd(NoOutputOp):
-    """The op `ResourceScatterAdd`."""
+    """Adds `updates` to the rows at `indices` of a resource variable."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterAdd"
@@ -428,7 +492,18 @@ class ResourceScatterAdd(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterAdd:
-        """Builds the stateful op `ResourceScatterAdd`.
+        """Adds `updates` to the rows at `indices` of a resource variable.
+
+        Args:
+            resource: The variable's handle.
+            indices: Row numbers; a row that is named twice gets both updates.
+            updates: One row for each index, or a scalar for all.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [0, 0, 0])
+            >>> _ = ops.resource_scatter_add(v.handle, [2, 0, 2], [1, 5, 1])
+            >>> v.numpy().tolist()
+            [5, 0, 2]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterAdd
         """
@@ -443,7 +518,7 @@ class ResourceScatterAdd(NoOutputOp):
 
 
 class ResourceScatterDiv(NoOutputOp):
-    """The op `ResourceScatterDiv`."""
+    """Divides the rows at `indices` of a resource variable by `updates`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterDiv"
@@ -462,7 +537,7 @@ class ResourceScatterDiv(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterDiv:
-        """Builds the stateful op `ResourceScatterDiv`.
+        """Divides the rows at `indices` of a resource variable by `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterDiv
         """
@@ -477,7 +552,7 @@ class ResourceScatterDiv(NoOutputOp):
 
 
 class ResourceScatterMax(NoOutputOp):
-    """The op `ResourceScatterMax`."""
+    """Raises the rows at `indices` of a resource variable to at least `updates` (a maximum)."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMax"
@@ -496,7 +571,8 @@ class ResourceScatterMax(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterMax:
-        """Builds the stateful op `ResourceScatterMax`.
+        """Raises the rows at `indices` of a resource variable to at least `updates` (a
+        maximum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMax
         """
@@ -511,7 +587,7 @@ class ResourceScatterMax(NoOutputOp):
 
 
 class ResourceScatterMin(NoOutputOp):
-    """The op `ResourceScatterMin`."""
+    """Lowers the rows at `indices` of a resource variable to at most `updates` (a minimum)."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMin"
@@ -530,7 +606,8 @@ class ResourceScatterMin(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterMin:
-        """Builds the stateful op `ResourceScatterMin`.
+        """Lowers the rows at `indices` of a resource variable to at most `updates` (a
+        minimum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMin
         """
@@ -545,7 +622,7 @@ class ResourceScatterMin(NoOutputOp):
 
 
 class ResourceScatterMul(NoOutputOp):
-    """The op `ResourceScatterMul`."""
+    """Multiplies the rows at `indices` of a resource variable by `updates`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterMul"
@@ -564,7 +641,7 @@ class ResourceScatterMul(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterMul:
-        """Builds the stateful op `ResourceScatterMul`.
+        """Multiplies the rows at `indices` of a resource variable by `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterMul
         """
@@ -579,7 +656,7 @@ class ResourceScatterMul(NoOutputOp):
 
 
 class ResourceScatterSub(NoOutputOp):
-    """The op `ResourceScatterSub`."""
+    """Subtracts `updates` from the rows at `indices` of a resource variable."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterSub"
@@ -598,7 +675,7 @@ class ResourceScatterSub(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterSub:
-        """Builds the stateful op `ResourceScatterSub`.
+        """Subtracts `updates` from the rows at `indices` of a resource variable.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterSub
         """
@@ -613,7 +690,7 @@ class ResourceScatterSub(NoOutputOp):
 
 
 class ResourceScatterUpdate(NoOutputOp):
-    """The op `ResourceScatterUpdate`."""
+    """Overwrites the rows at `indices` of a resource variable with `updates`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterUpdate"
@@ -632,7 +709,18 @@ class ResourceScatterUpdate(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ResourceScatterUpdate:
-        """Builds the stateful op `ResourceScatterUpdate`.
+        """Overwrites the rows at `indices` of a resource variable with `updates`.
+
+        Args:
+            resource: The variable's handle.
+            indices: Row numbers; if one repeats, any of its updates may win.
+            updates: One row for each index, or a scalar for all.
+
+        Example:
+            >>> v = ResourceVariable.create(ops, [1, 2, 3])
+            >>> _ = ops.resource_scatter_update(v.handle, [2], [9])
+            >>> v.numpy().tolist()
+            [1, 2, 9]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterUpdate
         """
@@ -647,7 +735,7 @@ class ResourceScatterUpdate(NoOutputOp):
 
 
 class VarHandleOp(OperandOp[Resource]):
-    """The op `VarHandleOp`."""
+    """Gives the handle of a resource variable, which has no value until one is assigned."""
 
     __slots__ = ()
     OP_NAME = "VarHandleOp"
@@ -672,10 +760,27 @@ class VarHandleOp(OperandOp[Resource]):
         allowed_devices: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> VarHandleOp:
-        """Builds the stateful op `VarHandleOp`.
+        """Gives the handle of a resource variable, which has no value until one is
+        assigned.
+
+        `ResourceVariable.create` builds this op and its initializer for you.
+
+        Args:
+            dtype: The dtype of the variable's value.
+            shape: The shape of its value, which may be partly unknown.
+            container: The group of resources that it belongs to; empty means the
+                default.
+            shared_name: Ops that give the same name share one resource.
+            debug_name: A name for error messages.
+            allowed_devices: The devices that may hold it; mostly empty.
 
         Outputs:
-            resource: A tensor of resource.
+            resource: The handle, a scalar. A tensor of resource.
+
+        Example:
+            >>> v = ops.var_handle_op(Float32, [2])
+            >>> ops.var_is_initialized_op(v).numpy().item()
+            False
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/VarHandleOp
         """
@@ -693,12 +798,12 @@ class VarHandleOp(OperandOp[Resource]):
 
     @property
     def resource(self) -> Output[Resource]:
-        """A tensor of resource."""
+        """The handle, a scalar."""
         return self.op.outputs[0]
 
 
 class VarIsInitializedOp(OperandOp[Bool]):
-    """The op `VarIsInitializedOp`."""
+    """Tells whether a resource variable has been given a value."""
 
     __slots__ = ()
     OP_NAME = "VarIsInitializedOp"
@@ -710,7 +815,7 @@ class VarIsInitializedOp(OperandOp[Bool]):
     def create(
         scope: Scope, resource: Operand[Resource], *, name: str | None = None
     ) -> VarIsInitializedOp:
-        """Builds the stateful op `VarIsInitializedOp`.
+        """Tells whether a resource variable has been given a value.
 
         Outputs:
             is_initialized: A tensor of bool.
@@ -731,7 +836,7 @@ class VarIsInitializedOp(OperandOp[Bool]):
 
 
 class VariableShape(OperandOp[D]):
-    """The op `VariableShape`."""
+    """Gives the current shape of a resource variable, without reading its value."""
 
     __slots__ = ()
     OP_NAME = "VariableShape"
@@ -748,7 +853,7 @@ class VariableShape(OperandOp[D]):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> VariableShape[Out_type_Int32Or64_default_Int32]:
-        """Builds the stateful op `VariableShape`.
+        """Gives the current shape of a resource variable, without reading its value.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/VariableShape
         """

@@ -53,7 +53,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class RiscAbs(OperandOp[D]):
-    """The op `RiscAbs`."""
+    """Stands for the absolute value in the experimental RISC op set, and has no kernel; use `Abs`."""
 
     __slots__ = ()
     OP_NAME = "RiscAbs"
@@ -65,7 +65,9 @@ class RiscAbs(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscAbs[T_Float]:
-        """Builds the op `RiscAbs`."""
+        """Stands for the absolute value in the experimental RISC op set, and has no
+        kernel; use `Abs`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscAbs")
@@ -80,7 +82,7 @@ class RiscAbs(OperandOp[D]):
 
 
 class RiscAdd(OperandOp[D]):
-    """The op `RiscAdd`."""
+    """Stands for addition in the experimental RISC op set, and has no kernel; use `AddV2`."""
 
     __slots__ = ()
     OP_NAME = "RiscAdd"
@@ -97,7 +99,9 @@ class RiscAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscAdd[T_Float]:
-        """Builds the op `RiscAdd`."""
+        """Stands for addition in the experimental RISC op set, and has no kernel; use
+        `AddV2`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscAdd")
@@ -113,7 +117,7 @@ class RiscAdd(OperandOp[D]):
 
 
 class RiscBinaryArithmetic(OperandOp[D]):
-    """The op `RiscBinaryArithmetic`."""
+    """Stands for the arithmetic on two tensors that `op_type` picks in the experimental RISC op set, and has no kernel."""
 
     __slots__ = ()
     OP_NAME = "RiscBinaryArithmetic"
@@ -134,7 +138,9 @@ class RiscBinaryArithmetic(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBinaryArithmetic[T_Float]:
-        """Builds the op `RiscBinaryArithmetic`."""
+        """Stands for the arithmetic on two tensors that `op_type` picks in the
+        experimental RISC op set, and has no kernel.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscBinaryArithmetic")
@@ -151,7 +157,7 @@ class RiscBinaryArithmetic(OperandOp[D]):
 
 
 class RiscBinaryComparison(OperandOp[Bool]):
-    """The op `RiscBinaryComparison`."""
+    """Stands for the comparison of two tensors that `op_type` picks in the experimental RISC op set, and has no kernel."""
 
     __slots__ = ()
     OP_NAME = "RiscBinaryComparison"
@@ -170,7 +176,8 @@ class RiscBinaryComparison(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RiscBinaryComparison:
-        """Builds the op `RiscBinaryComparison`.
+        """Stands for the comparison of two tensors that `op_type` picks in the
+        experimental RISC op set, and has no kernel.
 
         Outputs:
             z: A tensor of bool.
@@ -191,7 +198,7 @@ class RiscBinaryComparison(OperandOp[Bool]):
 
 
 class RiscBitcast(OperandOp[D]):
-    """The op `RiscBitcast`."""
+    """Stands for reading bits as another dtype in the experimental RISC op set, and has no kernel; use `Bitcast`."""
 
     __slots__ = ()
     OP_NAME = "RiscBitcast"
@@ -208,7 +215,9 @@ class RiscBitcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBitcast[DstT_Any]:
-        """Builds the op `RiscBitcast`."""
+        """Stands for reading bits as another dtype in the experimental RISC op set, and
+        has no kernel; use `Bitcast`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscBitcast")
@@ -224,7 +233,7 @@ class RiscBitcast(OperandOp[D]):
 
 
 class RiscBroadcast(OperandOp[D]):
-    """The op `RiscBroadcast`."""
+    """Stands for broadcasting to a shape in the experimental RISC op set, and has no kernel; use `BroadcastTo`."""
 
     __slots__ = ()
     OP_NAME = "RiscBroadcast"
@@ -241,7 +250,8 @@ class RiscBroadcast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscBroadcast[T_Any]:
-        """Builds the op `RiscBroadcast`.
+        """Stands for broadcasting to a shape in the experimental RISC op set, and has
+        no kernel; use `BroadcastTo`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -261,7 +271,7 @@ class RiscBroadcast(OperandOp[D]):
 
 
 class RiscCast(OperandOp[D]):
-    """The op `RiscCast`."""
+    """Stands for conversion to another dtype in the experimental RISC op set, and has no kernel; use `Cast`."""
 
     __slots__ = ()
     OP_NAME = "RiscCast"
@@ -278,7 +288,9 @@ class RiscCast(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscCast[DstT_Any]:
-        """Builds the op `RiscCast`."""
+        """Stands for conversion to another dtype in the experimental RISC op set, and
+        has no kernel; use `Cast`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCast")
@@ -294,7 +306,7 @@ class RiscCast(OperandOp[D]):
 
 
 class RiscCeil(OperandOp[D]):
-    """The op `RiscCeil`."""
+    """Stands for rounding up in the experimental RISC op set, and has no kernel; use `Ceil`."""
 
     __slots__ = ()
     OP_NAME = "RiscCeil"
@@ -306,7 +318,9 @@ class RiscCeil(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCeil[T_Float]:
-        """Builds the op `RiscCeil`."""
+        """Stands for rounding up in the experimental RISC op set, and has no kernel;
+        use `Ceil`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCeil")
@@ -321,7 +335,7 @@ class RiscCeil(OperandOp[D]):
 
 
 class RiscCholesky(OperandOp[D]):
-    """The op `RiscCholesky`."""
+    """Stands for Cholesky factoring in the experimental RISC op set, and has no kernel; use `Cholesky`."""
 
     __slots__ = ()
     OP_NAME = "RiscCholesky"
@@ -333,7 +347,9 @@ class RiscCholesky(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCholesky[T_Float]:
-        """Builds the op `RiscCholesky`."""
+        """Stands for Cholesky factoring in the experimental RISC op set, and has no
+        kernel; use `Cholesky`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCholesky")
@@ -348,7 +364,7 @@ class RiscCholesky(OperandOp[D]):
 
 
 class RiscConcat(OperandOp[D]):
-    """The op `RiscConcat`."""
+    """Stands for concatenation in the experimental RISC op set, and has no kernel; use `ConcatV2`."""
 
     __slots__ = ()
     OP_NAME = "RiscConcat"
@@ -365,7 +381,8 @@ class RiscConcat(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscConcat[T_Any]:
-        """Builds the op `RiscConcat`.
+        """Stands for concatenation in the experimental RISC op set, and has no kernel;
+        use `ConcatV2`.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -388,7 +405,7 @@ class RiscConcat(OperandOp[D]):
 
 
 class RiscCondition(OperandOp[D]):
-    """The op `RiscCondition`."""
+    """Stands for a choice between two functions in the experimental RISC op set, and has no kernel; use `If`."""
 
     __slots__ = ()
     OP_NAME = "RiscCondition"
@@ -413,7 +430,9 @@ class RiscCondition(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscCondition[DstT_Float]:
-        """Builds the op `RiscCondition`."""
+        """Stands for a choice between two functions in the experimental RISC op set,
+        and has no kernel; use `If`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCondition")
@@ -433,7 +452,7 @@ class RiscCondition(OperandOp[D]):
 
 
 class RiscConv(OperandOp[D]):
-    """The op `RiscConv`."""
+    """Stands for 2-D convolution in the experimental RISC op set, and has no kernel; use `Conv2D`."""
 
     __slots__ = ()
     OP_NAME = "RiscConv"
@@ -456,7 +475,9 @@ class RiscConv(OperandOp[D]):
         dilations: Sequence[int] = (1, 1, 1, 1),
         name: str | None = None,
     ) -> RiscConv[T_Float]:
-        """Builds the op `RiscConv`."""
+        """Stands for 2-D convolution in the experimental RISC op set, and has no
+        kernel; use `Conv2D`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscConv")
@@ -475,7 +496,7 @@ class RiscConv(OperandOp[D]):
 
 
 class RiscCos(OperandOp[D]):
-    """The op `RiscCos`."""
+    """Stands for the cosine in the experimental RISC op set, and has no kernel; use `Cos`."""
 
     __slots__ = ()
     OP_NAME = "RiscCos"
@@ -487,7 +508,9 @@ class RiscCos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscCos[T_Float]:
-        """Builds the op `RiscCos`."""
+        """Stands for the cosine in the experimental RISC op set, and has no kernel; use
+        `Cos`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscCos")
@@ -502,7 +525,7 @@ class RiscCos(OperandOp[D]):
 
 
 class RiscDiv(OperandOp[D]):
-    """The op `RiscDiv`."""
+    """Stands for division in the experimental RISC op set, and has no kernel; use `Div`."""
 
     __slots__ = ()
     OP_NAME = "RiscDiv"
@@ -519,7 +542,9 @@ class RiscDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscDiv[T_Float]:
-        """Builds the op `RiscDiv`."""
+        """Stands for division in the experimental RISC op set, and has no kernel; use
+        `Div`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscDiv")
@@ -535,7 +560,7 @@ class RiscDiv(OperandOp[D]):
 
 
 class RiscDot(OperandOp[D]):
-    """The op `RiscDot`."""
+    """Stands for the matrix product in the experimental RISC op set, and has no kernel; use `MatMul`."""
 
     __slots__ = ()
     OP_NAME = "RiscDot"
@@ -556,7 +581,9 @@ class RiscDot(OperandOp[D]):
         transpose_b: bool = False,
         name: str | None = None,
     ) -> RiscDot[T_Float]:
-        """Builds the op `RiscDot`."""
+        """Stands for the matrix product in the experimental RISC op set, and has no
+        kernel; use `MatMul`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscDot")
@@ -576,7 +603,7 @@ class RiscDot(OperandOp[D]):
 
 
 class RiscExp(OperandOp[D]):
-    """The op `RiscExp`."""
+    """Stands for the exponential in the experimental RISC op set, and has no kernel; use `Exp`."""
 
     __slots__ = ()
     OP_NAME = "RiscExp"
@@ -588,7 +615,9 @@ class RiscExp(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscExp[T_Float]:
-        """Builds the op `RiscExp`."""
+        """Stands for the exponential in the experimental RISC op set, and has no
+        kernel; use `Exp`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscExp")
@@ -603,7 +632,7 @@ class RiscExp(OperandOp[D]):
 
 
 class RiscFft(OperandOp[D]):
-    """The op `RiscFft`."""
+    """Stands for the Fourier transform in the experimental RISC op set, and has no kernel; use `FFT`."""
 
     __slots__ = ()
     OP_NAME = "RiscFft"
@@ -615,7 +644,8 @@ class RiscFft(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> RiscFft[Tcomplex_Complex]:
-        """Builds the op `RiscFft`.
+        """Stands for the Fourier transform in the experimental RISC op set, and has no
+        kernel; use `FFT`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -634,7 +664,7 @@ class RiscFft(OperandOp[D]):
 
 
 class RiscFloor(OperandOp[D]):
-    """The op `RiscFloor`."""
+    """Stands for rounding down in the experimental RISC op set, and has no kernel; use `Floor`."""
 
     __slots__ = ()
     OP_NAME = "RiscFloor"
@@ -646,7 +676,9 @@ class RiscFloor(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscFloor[T_Float]:
-        """Builds the op `RiscFloor`."""
+        """Stands for rounding down in the experimental RISC op set, and has no kernel;
+        use `Floor`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscFloor")
@@ -661,7 +693,7 @@ class RiscFloor(OperandOp[D]):
 
 
 class RiscGather(OperandOp[D]):
-    """The op `RiscGather`."""
+    """Stands for picking slices by index in the experimental RISC op set, and has no kernel; use `GatherV2`."""
 
     __slots__ = ()
     OP_NAME = "RiscGather"
@@ -682,7 +714,9 @@ class RiscGather(OperandOp[D]):
         batch_dims: int = 0,
         name: str | None = None,
     ) -> RiscGather[Tparams_Any]:
-        """Builds the op `RiscGather`."""
+        """Stands for picking slices by index in the experimental RISC op set, and has
+        no kernel; use `GatherV2`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscGather")
@@ -700,7 +734,7 @@ class RiscGather(OperandOp[D]):
 
 
 class RiscImag(OperandOp[D]):
-    """The op `RiscImag`."""
+    """Stands for the imaginary part in the experimental RISC op set, and has no kernel; use `Imag`."""
 
     __slots__ = ()
     OP_NAME = "RiscImag"
@@ -717,7 +751,8 @@ class RiscImag(OperandOp[D]):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> RiscImag[Tout_Float32Or64_default_Float32]:
-        """Builds the op `RiscImag`.
+        """Stands for the imaginary part in the experimental RISC op set, and has no
+        kernel; use `Imag`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
@@ -737,7 +772,7 @@ class RiscImag(OperandOp[D]):
 
 
 class RiscIsFinite(OperandOp[Bool]):
-    """The op `RiscIsFinite`."""
+    """Stands for the test for finite values in the experimental RISC op set, and has no kernel; use `IsFinite`."""
 
     __slots__ = ()
     OP_NAME = "RiscIsFinite"
@@ -749,7 +784,8 @@ class RiscIsFinite(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscIsFinite:
-        """Builds the op `RiscIsFinite`.
+        """Stands for the test for finite values in the experimental RISC op set, and
+        has no kernel; use `IsFinite`.
 
         Outputs:
             y: A tensor of bool.
@@ -768,7 +804,7 @@ class RiscIsFinite(OperandOp[Bool]):
 
 
 class RiscLog(OperandOp[D]):
-    """The op `RiscLog`."""
+    """Stands for the natural logarithm in the experimental RISC op set, and has no kernel; use `Log`."""
 
     __slots__ = ()
     OP_NAME = "RiscLog"
@@ -780,7 +816,9 @@ class RiscLog(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscLog[T_Float]:
-        """Builds the op `RiscLog`."""
+        """Stands for the natural logarithm in the experimental RISC op set, and has no
+        kernel; use `Log`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscLog")
@@ -795,7 +833,7 @@ class RiscLog(OperandOp[D]):
 
 
 class RiscLogicalAnd(OperandOp[Bool]):
-    """The op `RiscLogicalAnd`."""
+    """Stands for logical AND in the experimental RISC op set, and has no kernel; use `LogicalAnd`."""
 
     __slots__ = ()
     OP_NAME = "RiscLogicalAnd"
@@ -812,7 +850,8 @@ class RiscLogicalAnd(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RiscLogicalAnd:
-        """Builds the op `RiscLogicalAnd`.
+        """Stands for logical AND in the experimental RISC op set, and has no kernel;
+        use `LogicalAnd`.
 
         Outputs:
             z: A tensor of bool.
@@ -832,7 +871,7 @@ class RiscLogicalAnd(OperandOp[Bool]):
 
 
 class RiscLogicalNot(OperandOp[Bool]):
-    """The op `RiscLogicalNot`."""
+    """Stands for logical NOT in the experimental RISC op set, and has no kernel; use `LogicalNot`."""
 
     __slots__ = ()
     OP_NAME = "RiscLogicalNot"
@@ -844,7 +883,8 @@ class RiscLogicalNot(OperandOp[Bool]):
     def create(
         scope: Scope, x: OperandLike[Bool], *, name: str | None = None
     ) -> RiscLogicalNot:
-        """Builds the op `RiscLogicalNot`.
+        """Stands for logical NOT in the experimental RISC op set, and has no kernel;
+        use `LogicalNot`.
 
         Outputs:
             z: A tensor of bool.
@@ -863,7 +903,7 @@ class RiscLogicalNot(OperandOp[Bool]):
 
 
 class RiscLogicalOr(OperandOp[Bool]):
-    """The op `RiscLogicalOr`."""
+    """Stands for logical OR in the experimental RISC op set, and has no kernel; use `LogicalOr`."""
 
     __slots__ = ()
     OP_NAME = "RiscLogicalOr"
@@ -880,7 +920,8 @@ class RiscLogicalOr(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RiscLogicalOr:
-        """Builds the op `RiscLogicalOr`.
+        """Stands for logical OR in the experimental RISC op set, and has no kernel; use
+        `LogicalOr`.
 
         Outputs:
             z: A tensor of bool.
@@ -900,7 +941,7 @@ class RiscLogicalOr(OperandOp[Bool]):
 
 
 class RiscMax(OperandOp[D]):
-    """The op `RiscMax`."""
+    """Stands for the larger of two values in the experimental RISC op set, and has no kernel; use `Maximum`."""
 
     __slots__ = ()
     OP_NAME = "RiscMax"
@@ -917,7 +958,9 @@ class RiscMax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMax[T_Float]:
-        """Builds the op `RiscMax`."""
+        """Stands for the larger of two values in the experimental RISC op set, and has
+        no kernel; use `Maximum`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscMax")
@@ -933,7 +976,7 @@ class RiscMax(OperandOp[D]):
 
 
 class RiscMin(OperandOp[D]):
-    """The op `RiscMin`."""
+    """Stands for the smaller of two values in the experimental RISC op set, and has no kernel; use `Minimum`."""
 
     __slots__ = ()
     OP_NAME = "RiscMin"
@@ -950,7 +993,9 @@ class RiscMin(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMin[T_Float]:
-        """Builds the op `RiscMin`."""
+        """Stands for the smaller of two values in the experimental RISC op set, and has
+        no kernel; use `Minimum`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscMin")
@@ -966,7 +1011,7 @@ class RiscMin(OperandOp[D]):
 
 
 class RiscMul(OperandOp[D]):
-    """The op `RiscMul`."""
+    """Stands for multiplication in the experimental RISC op set, and has no kernel; use `Mul`."""
 
     __slots__ = ()
     OP_NAME = "RiscMul"
@@ -983,7 +1028,9 @@ class RiscMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscMul[T_Float]:
-        """Builds the op `RiscMul`."""
+        """Stands for multiplication in the experimental RISC op set, and has no kernel;
+        use `Mul`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscMul")
@@ -999,7 +1046,7 @@ class RiscMul(OperandOp[D]):
 
 
 class RiscNeg(OperandOp[D]):
-    """The op `RiscNeg`."""
+    """Stands for negation in the experimental RISC op set, and has no kernel; use `Neg`."""
 
     __slots__ = ()
     OP_NAME = "RiscNeg"
@@ -1011,7 +1058,9 @@ class RiscNeg(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscNeg[T_Float]:
-        """Builds the op `RiscNeg`."""
+        """Stands for negation in the experimental RISC op set, and has no kernel; use
+        `Neg`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscNeg")
@@ -1026,7 +1075,7 @@ class RiscNeg(OperandOp[D]):
 
 
 class RiscPad(OperandOp[D]):
-    """The op `RiscPad`."""
+    """Stands for padding with a constant in the experimental RISC op set, and has no kernel; use `PadV2`."""
 
     __slots__ = ()
     OP_NAME = "RiscPad"
@@ -1045,7 +1094,8 @@ class RiscPad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscPad[T_Float]:
-        """Builds the op `RiscPad`.
+        """Stands for padding with a constant in the experimental RISC op set, and has
+        no kernel; use `PadV2`.
 
         Dtypes:
             Tpaddings: Literals are int32 if they fit.
@@ -1066,7 +1116,7 @@ class RiscPad(OperandOp[D]):
 
 
 class RiscPool(OperandOp[D]):
-    """The op `RiscPool`."""
+    """Stands for average or max pooling in the experimental RISC op set, and has no kernel."""
 
     __slots__ = ()
     OP_NAME = "RiscPool"
@@ -1089,7 +1139,8 @@ class RiscPool(OperandOp[D]):
         data_format: Literal["NHWC", "NCHW"] = "NHWC",
         name: str | None = None,
     ) -> RiscPool[T_Float]:
-        """Builds the op `RiscPool`.
+        """Stands for average or max pooling in the experimental RISC op set, and has no
+        kernel.
 
         Args:
             ksize: Its length is at least 4.
@@ -1113,7 +1164,7 @@ class RiscPool(OperandOp[D]):
 
 
 class RiscPow(OperandOp[D]):
-    """The op `RiscPow`."""
+    """Stands for raising to a power in the experimental RISC op set, and has no kernel; use `Pow`."""
 
     __slots__ = ()
     OP_NAME = "RiscPow"
@@ -1130,7 +1181,9 @@ class RiscPow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscPow[T_Float]:
-        """Builds the op `RiscPow`."""
+        """Stands for raising to a power in the experimental RISC op set, and has no
+        kernel; use `Pow`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscPow")
@@ -1146,7 +1199,7 @@ class RiscPow(OperandOp[D]):
 
 
 class RiscRandomUniform(OperandOp[Float32]):
-    """The op `RiscRandomUniform`."""
+    """Stands for drawing uniform random floats in the experimental RISC op set, and has no kernel; use `RandomUniform`."""
 
     __slots__ = ()
     OP_NAME = "RiscRandomUniform"
@@ -1163,7 +1216,8 @@ class RiscRandomUniform(OperandOp[Float32]):
         seed: int = 0,
         name: str | None = None,
     ) -> RiscRandomUniform:
-        """Builds the op `RiscRandomUniform`.
+        """Stands for drawing uniform random floats in the experimental RISC op set, and
+        has no kernel; use `RandomUniform`.
 
         Outputs:
             output: A tensor of float32.
@@ -1183,7 +1237,7 @@ class RiscRandomUniform(OperandOp[Float32]):
 
 
 class RiscReal(OperandOp[D]):
-    """The op `RiscReal`."""
+    """Stands for the real part in the experimental RISC op set, and has no kernel; use `Real`."""
 
     __slots__ = ()
     OP_NAME = "RiscReal"
@@ -1200,7 +1254,8 @@ class RiscReal(OperandOp[D]):
         Tout: type[Tout_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> RiscReal[Tout_Float32Or64_default_Float32]:
-        """Builds the op `RiscReal`.
+        """Stands for the real part in the experimental RISC op set, and has no kernel;
+        use `Real`.
 
         Dtypes:
             T: Literals are complex64 if they fit.
@@ -1220,7 +1275,7 @@ class RiscReal(OperandOp[D]):
 
 
 class RiscReduce(OperandOp[D]):
-    """The op `RiscReduce`."""
+    """Stands for a sum or mean along axes in the experimental RISC op set, and has no kernel."""
 
     __slots__ = ()
     OP_NAME = "RiscReduce"
@@ -1239,7 +1294,8 @@ class RiscReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscReduce[T_Float]:
-        """Builds the op `RiscReduce`.
+        """Stands for a sum or mean along axes in the experimental RISC op set, and has
+        no kernel.
 
         Dtypes:
             Index: Literals are int32 if they fit.
@@ -1260,7 +1316,7 @@ class RiscReduce(OperandOp[D]):
 
 
 class RiscRem(OperandOp[D]):
-    """The op `RiscRem`."""
+    """Stands for the remainder of division in the experimental RISC op set, and has no kernel; use `Mod`."""
 
     __slots__ = ()
     OP_NAME = "RiscRem"
@@ -1277,7 +1333,9 @@ class RiscRem(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscRem[T_Float]:
-        """Builds the op `RiscRem`."""
+        """Stands for the remainder of division in the experimental RISC op set, and has
+        no kernel; use `Mod`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscRem")
@@ -1293,7 +1351,7 @@ class RiscRem(OperandOp[D]):
 
 
 class RiscReshape(OperandOp[D]):
-    """The op `RiscReshape`."""
+    """Stands for reshaping in the experimental RISC op set, and has no kernel; use `Reshape`."""
 
     __slots__ = ()
     OP_NAME = "RiscReshape"
@@ -1310,7 +1368,8 @@ class RiscReshape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscReshape[T_Float]:
-        """Builds the op `RiscReshape`.
+        """Stands for reshaping in the experimental RISC op set, and has no kernel; use
+        `Reshape`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -1330,7 +1389,7 @@ class RiscReshape(OperandOp[D]):
 
 
 class RiscReverse(OperandOp[D]):
-    """The op `RiscReverse`."""
+    """Stands for reversing along axes in the experimental RISC op set, and has no kernel; use `ReverseV2`."""
 
     __slots__ = ()
     OP_NAME = "RiscReverse"
@@ -1347,7 +1406,8 @@ class RiscReverse(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscReverse[T_Float]:
-        """Builds the op `RiscReverse`.
+        """Stands for reversing along axes in the experimental RISC op set, and has no
+        kernel; use `ReverseV2`.
 
         Dtypes:
             Tidx: Literals are int32 if they fit.
@@ -1367,7 +1427,7 @@ class RiscReverse(OperandOp[D]):
 
 
 class RiscScatter(OperandOp[D]):
-    """The op `RiscScatter`."""
+    """Stands for scattering values into a new tensor in the experimental RISC op set, and has no kernel; use `ScatterNd`."""
 
     __slots__ = ()
     OP_NAME = "RiscScatter"
@@ -1386,7 +1446,9 @@ class RiscScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscScatter[T_Float]:
-        """Builds the op `RiscScatter`."""
+        """Stands for scattering values into a new tensor in the experimental RISC op
+        set, and has no kernel; use `ScatterNd`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscScatter")
@@ -1403,7 +1465,7 @@ class RiscScatter(OperandOp[D]):
 
 
 class RiscShape(OperandOp[D]):
-    """The op `RiscShape`."""
+    """Stands for a tensor's shape in the experimental RISC op set, and has no kernel; use `Shape`."""
 
     __slots__ = ()
     OP_NAME = "RiscShape"
@@ -1420,7 +1482,9 @@ class RiscShape(OperandOp[D]):
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
     ) -> RiscShape[Out_type_Int32Or64_default_Int32]:
-        """Builds the op `RiscShape`."""
+        """Stands for a tensor's shape in the experimental RISC op set, and has no
+        kernel; use `Shape`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscShape")
@@ -1436,7 +1500,7 @@ class RiscShape(OperandOp[D]):
 
 
 class RiscSign(OperandOp[D]):
-    """The op `RiscSign`."""
+    """Stands for the sign of a number in the experimental RISC op set, and has no kernel; use `Sign`."""
 
     __slots__ = ()
     OP_NAME = "RiscSign"
@@ -1448,7 +1512,9 @@ class RiscSign(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> RiscSign[T_Float]:
-        """Builds the op `RiscSign`."""
+        """Stands for the sign of a number in the experimental RISC op set, and has no
+        kernel; use `Sign`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSign")
@@ -1463,7 +1529,7 @@ class RiscSign(OperandOp[D]):
 
 
 class RiscSlice(OperandOp[D]):
-    """The op `RiscSlice`."""
+    """Stands for cutting out a block in the experimental RISC op set, and has no kernel; use `Slice`."""
 
     __slots__ = ()
     OP_NAME = "RiscSlice"
@@ -1482,7 +1548,9 @@ class RiscSlice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSlice[T_Float]:
-        """Builds the op `RiscSlice`."""
+        """Stands for cutting out a block in the experimental RISC op set, and has no
+        kernel; use `Slice`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSlice")
@@ -1499,7 +1567,7 @@ class RiscSlice(OperandOp[D]):
 
 
 class RiscSort(OperandOp[D]):
-    """The op `RiscSort`."""
+    """Stands for sorting along an axis in the experimental RISC op set, and has no kernel."""
 
     __slots__ = ()
     OP_NAME = "RiscSort"
@@ -1518,7 +1586,8 @@ class RiscSort(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSort[T_Float]:
-        """Builds the op `RiscSort`.
+        """Stands for sorting along an axis in the experimental RISC op set, and has no
+        kernel.
 
         Dtypes:
             Index: Literals are int32 if they fit.
@@ -1539,7 +1608,7 @@ class RiscSort(OperandOp[D]):
 
 
 class RiscSqueeze(OperandOp[D]):
-    """The op `RiscSqueeze`."""
+    """Stands for dropping axes of size 1 in the experimental RISC op set, and has no kernel; use `Squeeze`."""
 
     __slots__ = ()
     OP_NAME = "RiscSqueeze"
@@ -1556,7 +1625,9 @@ class RiscSqueeze(OperandOp[D]):
         squeeze_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> RiscSqueeze[T_Any]:
-        """Builds the op `RiscSqueeze`."""
+        """Stands for dropping axes of size 1 in the experimental RISC op set, and has
+        no kernel; use `Squeeze`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSqueeze")
@@ -1572,7 +1643,7 @@ class RiscSqueeze(OperandOp[D]):
 
 
 class RiscSub(OperandOp[D]):
-    """The op `RiscSub`."""
+    """Stands for subtraction in the experimental RISC op set, and has no kernel; use `Sub`."""
 
     __slots__ = ()
     OP_NAME = "RiscSub"
@@ -1589,7 +1660,9 @@ class RiscSub(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscSub[T_Float]:
-        """Builds the op `RiscSub`."""
+        """Stands for subtraction in the experimental RISC op set, and has no kernel;
+        use `Sub`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscSub")
@@ -1605,7 +1678,7 @@ class RiscSub(OperandOp[D]):
 
 
 class RiscTranspose(OperandOp[D]):
-    """The op `RiscTranspose`."""
+    """Stands for permuting axes in the experimental RISC op set, and has no kernel; use `Transpose`."""
 
     __slots__ = ()
     OP_NAME = "RiscTranspose"
@@ -1622,7 +1695,8 @@ class RiscTranspose(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscTranspose[T_Any]:
-        """Builds the op `RiscTranspose`.
+        """Stands for permuting axes in the experimental RISC op set, and has no kernel;
+        use `Transpose`.
 
         Dtypes:
             Tperm: Literals are int32 if they fit.
@@ -1642,7 +1716,7 @@ class RiscTranspose(OperandOp[D]):
 
 
 class RiscTriangularSolve(OperandOp[D]):
-    """The op `RiscTriangularSolve`."""
+    """Stands for solving a triangular system in the experimental RISC op set, and has no kernel; use `MatrixTriangularSolve`."""
 
     __slots__ = ()
     OP_NAME = "RiscTriangularSolve"
@@ -1663,7 +1737,9 @@ class RiscTriangularSolve(OperandOp[D]):
         adjoint: bool = False,
         name: str | None = None,
     ) -> RiscTriangularSolve[T_Float]:
-        """Builds the op `RiscTriangularSolve`."""
+        """Stands for solving a triangular system in the experimental RISC op set, and
+        has no kernel; use `MatrixTriangularSolve`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscTriangularSolve")
@@ -1683,7 +1759,7 @@ class RiscTriangularSolve(OperandOp[D]):
 
 
 class RiscUnary(OperandOp[D]):
-    """The op `RiscUnary`."""
+    """Stands for the function of one tensor that `op_type` picks in the experimental RISC op set, and has no kernel."""
 
     __slots__ = ()
     OP_NAME = "RiscUnary"
@@ -1706,7 +1782,9 @@ class RiscUnary(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RiscUnary[T_Float]:
-        """Builds the op `RiscUnary`."""
+        """Stands for the function of one tensor that `op_type` picks in the
+        experimental RISC op set, and has no kernel.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RiscUnary")
@@ -1722,7 +1800,7 @@ class RiscUnary(OperandOp[D]):
 
 
 class RiscWhile(ListOp[Any]):
-    """The op `RiscWhile`."""
+    """Stands for a while loop in the experimental RISC op set, and has no kernel; use `While`."""
 
     OP_NAME = "RiscWhile"
     __match_args__ = ("input",)
@@ -1744,7 +1822,8 @@ class RiscWhile(ListOp[Any]):
         parallel_iterations: int = 10,
         name: str | None = None,
     ) -> RiscWhile:
-        """Builds the stateful op `RiscWhile`.
+        """Stands for a while loop in the experimental RISC op set, and has no kernel;
+        use `While`.
 
         Args:
             input: A list of tensors of dtypes `T`.

@@ -36,7 +36,7 @@ REGISTRY = registry_beside(__file__)
 class BlockLSTM(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The op `BlockLSTM`."""
+    """Runs an LSTM over a whole sequence, with gates in the order i, c, f, o and a `forget_bias`."""
 
     OP_NAME = "BlockLSTM"
     __match_args__ = (
@@ -82,7 +82,8 @@ class BlockLSTM(
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTM[T_Float16Or32]:
-        """Builds the op `BlockLSTM`.
+        """Runs an LSTM over a whole sequence, with gates in the order i, c, f, o and a
+        `forget_bias`.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -162,7 +163,7 @@ class BlockLSTMGrad(
         Output[D],
     ]
 ):
-    """The op `BlockLSTMGrad`."""
+    """Computes the gradients of `BlockLSTM` over a whole sequence."""
 
     OP_NAME = "BlockLSTMGrad"
     __match_args__ = (
@@ -231,7 +232,7 @@ class BlockLSTMGrad(
         *,
         name: str | None = None,
     ) -> BlockLSTMGrad[T_Float16Or32]:
-        """Builds the op `BlockLSTMGrad`.
+        """Computes the gradients of `BlockLSTM` over a whole sequence.
 
         Outputs:
             x_grad: A tensor of dtype `T`.
@@ -323,7 +324,7 @@ class BlockLSTMGradV2(
         Output[D],
     ]
 ):
-    """The op `BlockLSTMGradV2`."""
+    """Computes the gradients of `BlockLSTMV2` over a whole sequence."""
 
     OP_NAME = "BlockLSTMGradV2"
     __match_args__ = (
@@ -392,7 +393,7 @@ class BlockLSTMGradV2(
         *,
         name: str | None = None,
     ) -> BlockLSTMGradV2[T_Float16Or32]:
-        """Builds the op `BlockLSTMGradV2`.
+        """Computes the gradients of `BlockLSTMV2` over a whole sequence.
 
         Outputs:
             x_grad: A tensor of dtype `T`.
@@ -475,7 +476,7 @@ class BlockLSTMGradV2(
 class BlockLSTMV2(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The op `BlockLSTMV2`."""
+    """Runs an LSTM over a whole sequence, with gates in the order i, f, c, o."""
 
     OP_NAME = "BlockLSTMV2"
     __match_args__ = (
@@ -519,7 +520,7 @@ class BlockLSTMV2(
         use_peephole: bool = False,
         name: str | None = None,
     ) -> BlockLSTMV2[T_Float16Or32]:
-        """Builds the op `BlockLSTMV2`.
+        """Runs an LSTM over a whole sequence, with gates in the order i, f, c, o.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -594,7 +595,7 @@ class CTCBeamSearchDecoder(
         Output[D],
     ]
 ):
-    """The op `CTCBeamSearchDecoder`."""
+    """Finds the `top_paths` likeliest label sequences in CTC logits by beam search."""
 
     OP_NAME = "CTCBeamSearchDecoder"
     __match_args__ = ("inputs", "sequence_length")
@@ -616,7 +617,7 @@ class CTCBeamSearchDecoder(
         merge_repeated: bool = True,
         name: str | None = None,
     ) -> CTCBeamSearchDecoder[T_Float32Or64]:
-        """Builds the op `CTCBeamSearchDecoder`.
+        """Finds the `top_paths` likeliest label sequences in CTC logits by beam search.
 
         Args:
             beam_width: At least 1.
@@ -667,7 +668,7 @@ class CTCBeamSearchDecoder(
 
 
 class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Output[D]]):
-    """The op `CTCGreedyDecoder`."""
+    """Decodes CTC logits by taking the best class at each step and dropping blanks."""
 
     OP_NAME = "CTCGreedyDecoder"
     __match_args__ = ("inputs", "sequence_length")
@@ -687,7 +688,7 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
         blank_index: int = -1,
         name: str | None = None,
     ) -> CTCGreedyDecoder[T_Float32Or64]:
-        """Builds the op `CTCGreedyDecoder`.
+        """Decodes CTC logits by taking the best class at each step and dropping blanks.
 
         Outputs:
             decoded_indices: A tensor of int64.
@@ -733,7 +734,7 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
 
 
 class CTCLoss(TupleOp[Output[D], Output[D]]):
-    """The op `CTCLoss`."""
+    """Computes the connectionist temporal classification (CTC) loss and gradient; the last class is blank."""
 
     OP_NAME = "CTCLoss"
     __match_args__ = ("inputs", "labels_indices", "labels_values", "sequence_length")
@@ -761,7 +762,8 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLoss[T_Float32Or64]:
-        """Builds the op `CTCLoss`.
+        """Computes the connectionist temporal classification (CTC) loss and gradient;
+        the last class is blank.
 
         Outputs:
             loss: A tensor of dtype `T`.
@@ -804,7 +806,7 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
 
 
 class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `CTCLossV2`."""
+    """Computes the CTC loss and its gradient with cuDNN, taking class 0 as blank; GPU only."""
 
     OP_NAME = "CTCLossV2"
     __match_args__ = ("inputs", "labels_indices", "labels_values", "sequence_length")
@@ -832,7 +834,8 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
         ignore_longer_outputs_than_inputs: bool = False,
         name: str | None = None,
     ) -> CTCLossV2:
-        """Builds the op `CTCLossV2`.
+        """Computes the CTC loss and its gradient with cuDNN, taking class 0 as blank;
+        GPU only.
 
         Outputs:
             loss: A tensor of float32.
@@ -872,7 +875,7 @@ class CTCLossV2(TupleOp[Output[Float32], Output[Float32]]):
 
 
 class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The op `CudnnRNN`."""
+    """Runs a multi-layer LSTM, GRU or plain RNN over sequences of equal length with cuDNN; GPU only."""
 
     OP_NAME = "CudnnRNN"
     __match_args__ = ("input", "input_h", "input_c", "params")
@@ -910,7 +913,8 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNN[T_Float]:
-        """Builds the stateful op `CudnnRNN`.
+        """Runs a multi-layer LSTM, GRU or plain RNN over sequences of equal length with
+        cuDNN; GPU only.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -960,7 +964,7 @@ class CudnnRNN(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The op `CudnnRNNBackprop`."""
+    """Computes the gradients of `CudnnRNN` for its input, states and weights; GPU only."""
 
     OP_NAME = "CudnnRNNBackprop"
     __match_args__ = (
@@ -1022,7 +1026,8 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackprop[T_Float]:
-        """Builds the stateful op `CudnnRNNBackprop`.
+        """Computes the gradients of `CudnnRNN` for its input, states and weights; GPU
+        only.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -1077,7 +1082,7 @@ class CudnnRNNBackprop(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The op `CudnnRNNBackpropV2`."""
+    """Computes the gradients of `CudnnRNNV2`, with the algorithm that it chose; GPU only."""
 
     OP_NAME = "CudnnRNNBackpropV2"
     __match_args__ = (
@@ -1142,7 +1147,8 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNBackpropV2[T_Float]:
-        """Builds the stateful op `CudnnRNNBackpropV2`.
+        """Computes the gradients of `CudnnRNNV2`, with the algorithm that it chose; GPU
+        only.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -1198,7 +1204,7 @@ class CudnnRNNBackpropV2(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
-    """The op `CudnnRNNBackpropV3`."""
+    """Computes the gradients of `CudnnRNNV3`, for sequences of unequal length; GPU only."""
 
     OP_NAME = "CudnnRNNBackpropV3"
     __match_args__ = (
@@ -1270,7 +1276,8 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNBackpropV3[T_Float]:
-        """Builds the stateful op `CudnnRNNBackpropV3`.
+        """Computes the gradients of `CudnnRNNV3`, for sequences of unequal length; GPU
+        only.
 
         Outputs:
             input_backprop: A tensor of dtype `T`.
@@ -1330,7 +1337,7 @@ class CudnnRNNBackpropV3(TupleOp[Output[D], Output[D], Output[D], Output[D]]):
 
 
 class CudnnRNNCanonicalToParams(OperandOp[D]):
-    """The op `CudnnRNNCanonicalToParams`."""
+    """Packs an RNN's weights and biases into cuDNN's opaque buffer; GPU only."""
 
     __slots__ = ()
     OP_NAME = "CudnnRNNCanonicalToParams"
@@ -1369,7 +1376,7 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParams[T_Float]:
-        """Builds the op `CudnnRNNCanonicalToParams`.
+        """Packs an RNN's weights and biases into cuDNN's opaque buffer; GPU only.
 
         Args:
             weights: A list of `num_params` tensors of dtype `T`, at least 1.
@@ -1403,7 +1410,7 @@ class CudnnRNNCanonicalToParams(OperandOp[D]):
 
 
 class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
-    """The op `CudnnRNNCanonicalToParamsV2`."""
+    """Packs an RNN's weights, biases and LSTM projections into cuDNN's opaque buffer; GPU only."""
 
     __slots__ = ()
     OP_NAME = "CudnnRNNCanonicalToParamsV2"
@@ -1444,7 +1451,8 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNCanonicalToParamsV2[T_Float]:
-        """Builds the op `CudnnRNNCanonicalToParamsV2`.
+        """Packs an RNN's weights, biases and LSTM projections into cuDNN's opaque
+        buffer; GPU only.
 
         Args:
             weights: A list of `num_params_weights` tensors of dtype `T`, at least 1.
@@ -1479,7 +1487,7 @@ class CudnnRNNCanonicalToParamsV2(OperandOp[D]):
 
 
 class CudnnRNNParamsSize(OperandOp[D]):
-    """The op `CudnnRNNParamsSize`."""
+    """Works out how long cuDNN's opaque buffer of weights must be for an RNN; GPU only."""
 
     __slots__ = ()
     OP_NAME = "CudnnRNNParamsSize"
@@ -1520,7 +1528,8 @@ class CudnnRNNParamsSize(OperandOp[D]):
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsSize[S_Int32Or64]:
-        """Builds the op `CudnnRNNParamsSize`.
+        """Works out how long cuDNN's opaque buffer of weights must be for an RNN; GPU
+        only.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CudnnRNNParamsSize
         """
@@ -1551,7 +1560,7 @@ class CudnnRNNParamsSize(OperandOp[D]):
 class CudnnRNNParamsToCanonical(
     NestedTupleOp[tuple[Output[D], ...], tuple[Output[D], ...]]
 ):
-    """The op `CudnnRNNParamsToCanonical`."""
+    """Unpacks an RNN's weights and biases from cuDNN's opaque buffer; GPU only."""
 
     OP_NAME = "CudnnRNNParamsToCanonical"
     __match_args__ = ("num_layers", "num_units", "input_size", "params")
@@ -1589,7 +1598,7 @@ class CudnnRNNParamsToCanonical(
         seed2: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonical[T_Float]:
-        """Builds the op `CudnnRNNParamsToCanonical`.
+        """Unpacks an RNN's weights and biases from cuDNN's opaque buffer; GPU only.
 
         Args:
             num_params: At least 1.
@@ -1633,7 +1642,7 @@ class CudnnRNNParamsToCanonical(
 class CudnnRNNParamsToCanonicalV2(
     NestedTupleOp[tuple[Output[D], ...], tuple[Output[D], ...]]
 ):
-    """The op `CudnnRNNParamsToCanonicalV2`."""
+    """Unpacks an RNN's weights, biases and LSTM projections from cuDNN's opaque buffer; GPU only."""
 
     OP_NAME = "CudnnRNNParamsToCanonicalV2"
     __match_args__ = ("num_layers", "num_units", "input_size", "params")
@@ -1675,7 +1684,8 @@ class CudnnRNNParamsToCanonicalV2(
         num_proj: int = 0,
         name: str | None = None,
     ) -> CudnnRNNParamsToCanonicalV2[T_Float]:
-        """Builds the op `CudnnRNNParamsToCanonicalV2`.
+        """Unpacks an RNN's weights, biases and LSTM projections from cuDNN's opaque
+        buffer; GPU only.
 
         Args:
             num_params_weights: At least 1.
@@ -1720,7 +1730,7 @@ class CudnnRNNParamsToCanonicalV2(
 
 
 class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8]]):
-    """The op `CudnnRNNV2`."""
+    """Runs an LSTM, GRU or plain RNN with cuDNN, and notes its algorithm for the gradient; GPU only."""
 
     OP_NAME = "CudnnRNNV2"
     __match_args__ = ("input", "input_h", "input_c", "params")
@@ -1758,7 +1768,8 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
         is_training: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV2[T_Float]:
-        """Builds the stateful op `CudnnRNNV2`.
+        """Runs an LSTM, GRU or plain RNN with cuDNN, and notes its algorithm for the
+        gradient; GPU only.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1814,7 +1825,7 @@ class CudnnRNNV2(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
 
 
 class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8]]):
-    """The op `CudnnRNNV3`."""
+    """Runs an LSTM, GRU or plain RNN with cuDNN over sequences of unequal length; GPU only."""
 
     OP_NAME = "CudnnRNNV3"
     __match_args__ = ("input", "input_h", "input_c", "params", "sequence_lengths")
@@ -1858,7 +1869,8 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
         time_major: bool = True,
         name: str | None = None,
     ) -> CudnnRNNV3[T_Float]:
-        """Builds the stateful op `CudnnRNNV3`.
+        """Runs an LSTM, GRU or plain RNN with cuDNN over sequences of unequal length;
+        GPU only.
 
         Outputs:
             output: A tensor of dtype `T`.
@@ -1920,7 +1932,7 @@ class CudnnRNNV3(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[Int8
 class GRUBlockCell(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `GRUBlockCell`."""
+    """Runs one step of a gated recurrent unit (GRU), giving its gates and its new state."""
 
     OP_NAME = "GRUBlockCell"
     __match_args__ = ("x", "h_prev", "w_ru", "w_c", "b_ru", "b_c")
@@ -1944,7 +1956,8 @@ class GRUBlockCell(
         *,
         name: str | None = None,
     ) -> GRUBlockCell:
-        """Builds the op `GRUBlockCell`.
+        """Runs one step of a gated recurrent unit (GRU), giving its gates and its new
+        state.
 
         Outputs:
             r: A tensor of dtype `T`.
@@ -1990,7 +2003,7 @@ class GRUBlockCell(
 class GRUBlockCellGrad(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `GRUBlockCellGrad`."""
+    """Computes the gradients of one `GRUBlockCell` step for its input, state and gates."""
 
     OP_NAME = "GRUBlockCellGrad"
     __match_args__ = ("x", "h_prev", "w_ru", "w_c", "b_ru", "b_c", "r", "u", "c", "d_h")
@@ -2022,7 +2035,8 @@ class GRUBlockCellGrad(
         *,
         name: str | None = None,
     ) -> GRUBlockCellGrad:
-        """Builds the op `GRUBlockCellGrad`.
+        """Computes the gradients of one `GRUBlockCell` step for its input, state and
+        gates.
 
         Outputs:
             d_x: A tensor of dtype `T`.
@@ -2072,7 +2086,7 @@ class GRUBlockCellGrad(
 class LSTMBlockCell(
     TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D], Output[D], Output[D]]
 ):
-    """The op `LSTMBlockCell`."""
+    """Runs one step of an LSTM cell, with optional peepholes, giving its gates and new states."""
 
     OP_NAME = "LSTMBlockCell"
     __match_args__ = ("x", "cs_prev", "h_prev", "w", "wci", "wcf", "wco", "b")
@@ -2106,7 +2120,8 @@ class LSTMBlockCell(
         use_peephole: bool = False,
         name: str | None = None,
     ) -> LSTMBlockCell[T_Float16Or32]:
-        """Builds the op `LSTMBlockCell`.
+        """Runs one step of an LSTM cell, with optional peepholes, giving its gates and
+        new states.
 
         Outputs:
             i: A tensor of dtype `T`.
@@ -2174,7 +2189,7 @@ class LSTMBlockCell(
 
 
 class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Output[D]]):
-    """The op `LSTMBlockCellGrad`."""
+    """Computes the gradients of one `LSTMBlockCell` step for its cell state, gates and peepholes."""
 
     OP_NAME = "LSTMBlockCellGrad"
     __match_args__ = (
@@ -2237,7 +2252,8 @@ class LSTMBlockCellGrad(TupleOp[Output[D], Output[D], Output[D], Output[D], Outp
         *,
         name: str | None = None,
     ) -> LSTMBlockCellGrad[T_Float16Or32]:
-        """Builds the op `LSTMBlockCellGrad`.
+        """Computes the gradients of one `LSTMBlockCell` step for its cell state, gates
+        and peepholes.
 
         Outputs:
             cs_prev_grad: A tensor of dtype `T`.

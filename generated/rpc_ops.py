@@ -32,7 +32,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class DeleteRpcFutureResource(NoOutputOp):
-    """The op `DeleteRpcFutureResource`."""
+    """Frees the future that an `RpcCall` gave."""
 
     __slots__ = ()
     OP_NAME = "DeleteRpcFutureResource"
@@ -49,7 +49,7 @@ class DeleteRpcFutureResource(NoOutputOp):
         *,
         name: str | None = None,
     ) -> DeleteRpcFutureResource:
-        """Builds the stateful op `DeleteRpcFutureResource`."""
+        """Frees the future that an `RpcCall` gave."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("DeleteRpcFutureResource")
@@ -60,7 +60,7 @@ class DeleteRpcFutureResource(NoOutputOp):
 
 
 class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
-    """The op `RpcCall`."""
+    """Starts a call to a method on a remote server, and gives a future for its result."""
 
     OP_NAME = "RpcCall"
     __match_args__ = ("client", "method_name", "args", "timeout_in_ms")
@@ -80,7 +80,8 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
         *,
         name: str | None = None,
     ) -> RpcCall:
-        """Builds the stateful op `RpcCall`.
+        """Starts a call to a method on a remote server, and gives a future for its
+        result.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -111,7 +112,7 @@ class RpcCall(TupleOp[Output[Resource], Output[Variant]]):
 
 
 class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
-    """The op `RpcCheckStatus`."""
+    """Waits for a remote call to end, and gives its error code and message."""
 
     OP_NAME = "RpcCheckStatus"
     __match_args__ = ("status_or",)
@@ -122,7 +123,7 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
     def create(
         scope: Scope, status_or: Operand[Resource], *, name: str | None = None
     ) -> RpcCheckStatus:
-        """Builds the stateful op `RpcCheckStatus`.
+        """Waits for a remote call to end, and gives its error code and message.
 
         Outputs:
             error_code: A tensor of int64.
@@ -147,7 +148,7 @@ class RpcCheckStatus(TupleOp[Output[Int64], Output[String]]):
 
 
 class RpcClient(TupleOp[Output[Resource], Output[String]]):
-    """The op `RpcClient`."""
+    """Creates a gRPC client for `server_address`, and can list the server's methods."""
 
     OP_NAME = "RpcClient"
     __match_args__ = ("server_address", "timeout_in_ms")
@@ -167,7 +168,8 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
         list_registered_methods: bool = False,
         name: str | None = None,
     ) -> RpcClient:
-        """Builds the stateful op `RpcClient`.
+        """Creates a gRPC client for `server_address`, and can list the server's
+        methods.
 
         Outputs:
             client: A tensor of resource.
@@ -196,7 +198,7 @@ class RpcClient(TupleOp[Output[Resource], Output[String]]):
 
 
 class RpcGetValue(ListOp[Any]):
-    """The op `RpcGetValue`."""
+    """Waits for a remote call to end, and gives the tensors that it returned."""
 
     OP_NAME = "RpcGetValue"
     __match_args__ = ("status_or",)
@@ -212,7 +214,7 @@ class RpcGetValue(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> RpcGetValue:
-        """Builds the stateful op `RpcGetValue`.
+        """Waits for a remote call to end, and gives the tensors that it returned.
 
         Outputs:
             output: A list of tensors of dtypes `Tout`.
@@ -232,7 +234,7 @@ class RpcGetValue(ListOp[Any]):
 
 
 class RpcServer(OperandOp[Resource]):
-    """The op `RpcServer`."""
+    """Creates a gRPC server for `server_address`, which `RpcServerStart` starts."""
 
     __slots__ = ()
     OP_NAME = "RpcServer"
@@ -244,7 +246,7 @@ class RpcServer(OperandOp[Resource]):
     def create(
         scope: Scope, server_address: OperandLike[String], *, name: str | None = None
     ) -> RpcServer:
-        """Builds the stateful op `RpcServer`.
+        """Creates a gRPC server for `server_address`, which `RpcServerStart` starts.
 
         Outputs:
             server: A tensor of resource.
@@ -263,7 +265,7 @@ class RpcServer(OperandOp[Resource]):
 
 
 class RpcServerRegister(NoOutputOp):
-    """The op `RpcServerRegister`."""
+    """Offers the function `f` on an RPC server under `method_name`."""
 
     __slots__ = ()
     OP_NAME = "RpcServerRegister"
@@ -288,7 +290,7 @@ class RpcServerRegister(NoOutputOp):
         input_specs: str | bytes = "",
         name: str | None = None,
     ) -> RpcServerRegister:
-        """Builds the stateful op `RpcServerRegister`.
+        """Offers the function `f` on an RPC server under `method_name`.
 
         Args:
             captured_inputs: A list of tensors of dtypes `Tin`.
@@ -307,7 +309,7 @@ class RpcServerRegister(NoOutputOp):
 
 
 class RpcServerStart(NoOutputOp):
-    """The op `RpcServerStart`."""
+    """Makes an RPC server listen for calls to its registered methods."""
 
     __slots__ = ()
     OP_NAME = "RpcServerStart"
@@ -319,7 +321,7 @@ class RpcServerStart(NoOutputOp):
     def create(
         scope: Scope, server: Operand[Resource], *, name: str | None = None
     ) -> RpcServerStart:
-        """Builds the stateful op `RpcServerStart`."""
+        """Makes an RPC server listen for calls to its registered methods."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("RpcServerStart")

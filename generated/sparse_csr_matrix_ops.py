@@ -31,7 +31,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]):
-    """The op `CSRSparseMatrixComponents`."""
+    """Gives the row pointers, column indices and values of one CSR sparse matrix in a batch."""
 
     OP_NAME = "CSRSparseMatrixComponents"
     __match_args__ = ("csr_sparse_matrix", "index_")
@@ -49,7 +49,8 @@ class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixComponents[Type_Complex_Float32Or64]:
-        """Builds the op `CSRSparseMatrixComponents`.
+        """Gives the row pointers, column indices and values of one CSR sparse matrix in
+        a batch.
 
         Outputs:
             row_ptrs: A tensor of int32.
@@ -86,7 +87,7 @@ class CSRSparseMatrixComponents(TupleOp[Output[Int32], Output[Int32], Output[D]]
 
 
 class CSRSparseMatrixToDense(OperandOp[D]):
-    """The op `CSRSparseMatrixToDense`."""
+    """Expands a CSR sparse matrix, or a batch of them, into a dense tensor."""
 
     __slots__ = ()
     OP_NAME = "CSRSparseMatrixToDense"
@@ -103,7 +104,7 @@ class CSRSparseMatrixToDense(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToDense[Type_Complex_Float32Or64]:
-        """Builds the op `CSRSparseMatrixToDense`.
+        """Expands a CSR sparse matrix, or a batch of them, into a dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CSRSparseMatrixToDense
         """
@@ -122,7 +123,7 @@ class CSRSparseMatrixToDense(OperandOp[D]):
 
 
 class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `CSRSparseMatrixToSparseTensor`."""
+    """Converts a CSR sparse matrix to the indices, values and shape of a sparse tensor."""
 
     OP_NAME = "CSRSparseMatrixToSparseTensor"
     __match_args__ = ("sparse_matrix",)
@@ -138,7 +139,8 @@ class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int
         *,
         name: str | None = None,
     ) -> CSRSparseMatrixToSparseTensor[Type_Complex_Float32Or64]:
-        """Builds the op `CSRSparseMatrixToSparseTensor`.
+        """Converts a CSR sparse matrix to the indices, values and shape of a sparse
+        tensor.
 
         Outputs:
             indices: A tensor of int64.
@@ -174,7 +176,7 @@ class CSRSparseMatrixToSparseTensor(TupleOp[Output[Int64], Output[D], Output[Int
 
 
 class DenseToCSRSparseMatrix(OperandOp[Variant]):
-    """The op `DenseToCSRSparseMatrix`."""
+    """Builds a CSR sparse matrix from the entries of a dense tensor at `indices`."""
 
     __slots__ = ()
     OP_NAME = "DenseToCSRSparseMatrix"
@@ -191,7 +193,7 @@ class DenseToCSRSparseMatrix(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> DenseToCSRSparseMatrix:
-        """Builds the op `DenseToCSRSparseMatrix`.
+        """Builds a CSR sparse matrix from the entries of a dense tensor at `indices`.
 
         Outputs:
             sparse_output: A tensor of variant.
@@ -213,7 +215,7 @@ class DenseToCSRSparseMatrix(OperandOp[Variant]):
 
 
 class SparseMatrixAdd(OperandOp[Variant]):
-    """The op `SparseMatrixAdd`."""
+    """Adds two CSR sparse matrices, scaled by `alpha` and `beta`; the CPU wheel has no kernel for it."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixAdd"
@@ -234,7 +236,8 @@ class SparseMatrixAdd(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixAdd:
-        """Builds the op `SparseMatrixAdd`.
+        """Adds two CSR sparse matrices, scaled by `alpha` and `beta`; the CPU wheel has
+        no kernel for it.
 
         Outputs:
             c: A tensor of variant.
@@ -258,7 +261,7 @@ class SparseMatrixAdd(OperandOp[Variant]):
 
 
 class SparseMatrixMatMul(OperandOp[D]):
-    """The op `SparseMatrixMatMul`."""
+    """Multiplies a CSR sparse matrix by a dense matrix, giving a dense one."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixMatMul"
@@ -287,7 +290,7 @@ class SparseMatrixMatMul(OperandOp[D]):
         conjugate_output: bool = False,
         name: str | None = None,
     ) -> SparseMatrixMatMul[T_Any]:
-        """Builds the op `SparseMatrixMatMul`.
+        """Multiplies a CSR sparse matrix by a dense matrix, giving a dense one.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatrixMatMul
         """
@@ -318,7 +321,7 @@ class SparseMatrixMatMul(OperandOp[D]):
 
 
 class SparseMatrixMul(OperandOp[Variant]):
-    """The op `SparseMatrixMul`."""
+    """Scales a CSR sparse matrix by a scalar, or by one for each batch; the CPU wheel has no kernel for it."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixMul"
@@ -335,7 +338,8 @@ class SparseMatrixMul(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixMul:
-        """Builds the op `SparseMatrixMul`.
+        """Scales a CSR sparse matrix by a scalar, or by one for each batch; the CPU
+        wheel has no kernel for it.
 
         Outputs:
             output: A tensor of variant.
@@ -357,7 +361,7 @@ class SparseMatrixMul(OperandOp[Variant]):
 
 
 class SparseMatrixNNZ(OperandOp[Int32]):
-    """The op `SparseMatrixNNZ`."""
+    """Counts the stored entries of each CSR sparse matrix in a batch."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixNNZ"
@@ -369,7 +373,7 @@ class SparseMatrixNNZ(OperandOp[Int32]):
     def create(
         scope: Scope, sparse_matrix: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixNNZ:
-        """Builds the op `SparseMatrixNNZ`.
+        """Counts the stored entries of each CSR sparse matrix in a batch.
 
         Outputs:
             nnz: A tensor of int32.
@@ -390,7 +394,7 @@ class SparseMatrixNNZ(OperandOp[Int32]):
 
 
 class SparseMatrixOrderingAMD(OperandOp[Int32]):
-    """The op `SparseMatrixOrderingAMD`."""
+    """Finds an approximate minimum degree permutation, which keeps a Cholesky factor sparse."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixOrderingAMD"
@@ -402,7 +406,8 @@ class SparseMatrixOrderingAMD(OperandOp[Int32]):
     def create(
         scope: Scope, input: Operand[Variant], *, name: str | None = None
     ) -> SparseMatrixOrderingAMD:
-        """Builds the op `SparseMatrixOrderingAMD`.
+        """Finds an approximate minimum degree permutation, which keeps a Cholesky
+        factor sparse.
 
         Outputs:
             output: A tensor of int32.
@@ -423,7 +428,7 @@ class SparseMatrixOrderingAMD(OperandOp[Int32]):
 
 
 class SparseMatrixSoftmax(OperandOp[Variant]):
-    """The op `SparseMatrixSoftmax`."""
+    """Takes the softmax of each row's stored values in a CSR matrix; the CPU wheel has no kernel for it."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSoftmax"
@@ -440,7 +445,8 @@ class SparseMatrixSoftmax(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmax:
-        """Builds the op `SparseMatrixSoftmax`.
+        """Takes the softmax of each row's stored values in a CSR matrix; the CPU wheel
+        has no kernel for it.
 
         Outputs:
             softmax: A tensor of variant.
@@ -462,7 +468,7 @@ class SparseMatrixSoftmax(OperandOp[Variant]):
 
 
 class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
-    """The op `SparseMatrixSoftmaxGrad`."""
+    """Computes the gradient of `SparseMatrixSoftmax`; the CPU wheel has no kernel for it."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSoftmaxGrad"
@@ -481,7 +487,8 @@ class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixSoftmaxGrad:
-        """Builds the op `SparseMatrixSoftmaxGrad`.
+        """Computes the gradient of `SparseMatrixSoftmax`; the CPU wheel has no kernel
+        for it.
 
         Outputs:
             gradient: A tensor of variant.
@@ -504,7 +511,7 @@ class SparseMatrixSoftmaxGrad(OperandOp[Variant]):
 
 
 class SparseMatrixSparseCholesky(OperandOp[Variant]):
-    """The op `SparseMatrixSparseCholesky`."""
+    """Finds the lower Cholesky factor of a CSR sparse matrix, reordered by `permutation`."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSparseCholesky"
@@ -523,7 +530,8 @@ class SparseMatrixSparseCholesky(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixSparseCholesky:
-        """Builds the op `SparseMatrixSparseCholesky`.
+        """Finds the lower Cholesky factor of a CSR sparse matrix, reordered by
+        `permutation`.
 
         Outputs:
             output: A tensor of variant.
@@ -548,7 +556,7 @@ class SparseMatrixSparseCholesky(OperandOp[Variant]):
 
 
 class SparseMatrixSparseMatMul(OperandOp[Variant]):
-    """The op `SparseMatrixSparseMatMul`."""
+    """Multiplies two CSR sparse matrices, giving a sparse one."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixSparseMatMul"
@@ -575,7 +583,7 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseMatrixSparseMatMul:
-        """Builds the op `SparseMatrixSparseMatMul`.
+        """Multiplies two CSR sparse matrices, giving a sparse one.
 
         Outputs:
             c: A tensor of variant.
@@ -608,7 +616,7 @@ class SparseMatrixSparseMatMul(OperandOp[Variant]):
 
 
 class SparseMatrixTranspose(OperandOp[Variant]):
-    """The op `SparseMatrixTranspose`."""
+    """Swaps the rows and columns of a CSR sparse matrix, and can conjugate it."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixTranspose"
@@ -627,7 +635,7 @@ class SparseMatrixTranspose(OperandOp[Variant]):
         conjugate: bool = False,
         name: str | None = None,
     ) -> SparseMatrixTranspose:
-        """Builds the op `SparseMatrixTranspose`.
+        """Swaps the rows and columns of a CSR sparse matrix, and can conjugate it.
 
         Outputs:
             output: A tensor of variant.
@@ -651,7 +659,7 @@ class SparseMatrixTranspose(OperandOp[Variant]):
 
 
 class SparseMatrixZeros(OperandOp[Variant]):
-    """The op `SparseMatrixZeros`."""
+    """Makes a CSR sparse matrix with no stored entries; the CPU wheel has no kernel for it."""
 
     __slots__ = ()
     OP_NAME = "SparseMatrixZeros"
@@ -668,7 +676,8 @@ class SparseMatrixZeros(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseMatrixZeros:
-        """Builds the op `SparseMatrixZeros`.
+        """Makes a CSR sparse matrix with no stored entries; the CPU wheel has no kernel
+        for it.
 
         Outputs:
             sparse_matrix: A tensor of variant.
@@ -690,7 +699,7 @@ class SparseMatrixZeros(OperandOp[Variant]):
 
 
 class SparseTensorToCSRSparseMatrix(OperandOp[Variant]):
-    """The op `SparseTensorToCSRSparseMatrix`."""
+    """Converts a sparse tensor of rank 2 or 3 to compressed sparse row (CSR) form."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorToCSRSparseMatrix"
@@ -709,7 +718,7 @@ class SparseTensorToCSRSparseMatrix(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> SparseTensorToCSRSparseMatrix:
-        """Builds the op `SparseTensorToCSRSparseMatrix`.
+        """Converts a sparse tensor of rank 2 or 3 to compressed sparse row (CSR) form.
 
         Outputs:
             sparse_matrix: A tensor of variant.

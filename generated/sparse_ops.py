@@ -46,7 +46,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AddManySparseToTensorsMap(OperandOp[Int64]):
-    """The op `AddManySparseToTensorsMap`."""
+    """Stores each row of a batched sparse tensor in a shared map, and gives an int64 handle for each."""
 
     __slots__ = ()
     OP_NAME = "AddManySparseToTensorsMap"
@@ -69,7 +69,8 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddManySparseToTensorsMap:
-        """Builds the stateful op `AddManySparseToTensorsMap`.
+        """Stores each row of a batched sparse tensor in a shared map, and gives an
+        int64 handle for each.
 
         Outputs:
             sparse_handles: A tensor of int64.
@@ -96,7 +97,7 @@ class AddManySparseToTensorsMap(OperandOp[Int64]):
 
 
 class AddSparseToTensorsMap(OperandOp[Int64]):
-    """The op `AddSparseToTensorsMap`."""
+    """Stores one sparse tensor in a shared map, and gives an int64 handle for it."""
 
     __slots__ = ()
     OP_NAME = "AddSparseToTensorsMap"
@@ -119,7 +120,7 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> AddSparseToTensorsMap:
-        """Builds the stateful op `AddSparseToTensorsMap`.
+        """Stores one sparse tensor in a shared map, and gives an int64 handle for it.
 
         Outputs:
             sparse_handle: A tensor of int64.
@@ -144,7 +145,7 @@ class AddSparseToTensorsMap(OperandOp[Int64]):
 
 
 class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `DenseCountSparseOutput`."""
+    """Counts how often each integer occurs in a dense vector or in each row, as a sparse bincount."""
 
     OP_NAME = "DenseCountSparseOutput"
     __match_args__ = ("values", "weights")
@@ -166,7 +167,8 @@ class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         maxlength: int = -1,
         name: str | None = None,
     ) -> DenseCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
-        """Builds the op `DenseCountSparseOutput`.
+        """Counts how often each integer occurs in a dense vector or in each row, as a
+        sparse bincount.
 
         Args:
             minlength: At least -1.
@@ -207,7 +209,7 @@ class DenseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `DenseToDenseSetOperation`."""
+    """Takes the union, intersection or difference of sets on the last axis of two dense tensors."""
 
     OP_NAME = "DenseToDenseSetOperation"
     __match_args__ = ("set1", "set2")
@@ -227,7 +229,8 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToDenseSetOperation[T_Signed_String_UInt8Or16]:
-        """Builds the op `DenseToDenseSetOperation`.
+        """Takes the union, intersection or difference of sets on the last axis of two
+        dense tensors.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -266,7 +269,7 @@ class DenseToDenseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]])
 
 
 class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `DenseToSparseSetOperation`."""
+    """Takes the union, intersection or difference of sets in a dense tensor and a sparse one."""
 
     OP_NAME = "DenseToSparseSetOperation"
     __match_args__ = ("set1", "set2_indices", "set2_values", "set2_shape")
@@ -290,7 +293,8 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
         validate_indices: bool = True,
         name: str | None = None,
     ) -> DenseToSparseSetOperation[T_Signed_String_UInt8Or16]:
-        """Builds the op `DenseToSparseSetOperation`.
+        """Takes the union, intersection or difference of sets in a dense tensor and a
+        sparse one.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -331,7 +335,7 @@ class DenseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]
 
 
 class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `DeserializeManySparse`."""
+    """Reads a vector of serialized sparse tensors into one, with a new batch axis."""
 
     OP_NAME = "DeserializeManySparse"
     __match_args__ = ("serialized_sparse",)
@@ -347,7 +351,7 @@ class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> DeserializeManySparse[Dtype_Any]:
-        """Builds the op `DeserializeManySparse`.
+        """Reads a vector of serialized sparse tensors into one, with a new batch axis.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -381,7 +385,7 @@ class DeserializeManySparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `DeserializeSparse`."""
+    """Reads serialized sparse tensors, singly or in a batch of any rank, into one sparse tensor."""
 
     OP_NAME = "DeserializeSparse"
     __match_args__ = ("serialized_sparse",)
@@ -397,7 +401,8 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> DeserializeSparse[Dtype_Any]:
-        """Builds the op `DeserializeSparse`.
+        """Reads serialized sparse tensors, singly or in a batch of any rank, into one
+        sparse tensor.
 
         Outputs:
             sparse_indices: A tensor of int64.
@@ -434,7 +439,7 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `RaggedCountSparseOutput`."""
+    """Counts how often each integer occurs in each row of a ragged tensor, as a sparse bincount."""
 
     OP_NAME = "RaggedCountSparseOutput"
     __match_args__ = ("splits", "values", "weights")
@@ -458,7 +463,8 @@ class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         maxlength: int = -1,
         name: str | None = None,
     ) -> RaggedCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
-        """Builds the op `RaggedCountSparseOutput`.
+        """Counts how often each integer occurs in each row of a ragged tensor, as a
+        sparse bincount.
 
         Args:
             minlength: At least -1.
@@ -500,7 +506,7 @@ class RaggedCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SerializeManySparse(OperandOp[D]):
-    """The op `SerializeManySparse`."""
+    """Serializes each row of a batched sparse tensor as three strings or variants."""
 
     __slots__ = ()
     OP_NAME = "SerializeManySparse"
@@ -521,7 +527,7 @@ class SerializeManySparse(OperandOp[D]):
         out_type: type[Out_type_String_Variant_default_String | String] = String,
         name: str | None = None,
     ) -> SerializeManySparse[Out_type_String_Variant_default_String]:
-        """Builds the op `SerializeManySparse`.
+        """Serializes each row of a batched sparse tensor as three strings or variants.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeManySparse
         """
@@ -542,7 +548,7 @@ class SerializeManySparse(OperandOp[D]):
 
 
 class SerializeSparse(OperandOp[D]):
-    """The op `SerializeSparse`."""
+    """Serializes a sparse tensor as three strings or variants: indices, values and shape."""
 
     __slots__ = ()
     OP_NAME = "SerializeSparse"
@@ -563,7 +569,8 @@ class SerializeSparse(OperandOp[D]):
         out_type: type[Out_type_String_Variant_default_String | String] = String,
         name: str | None = None,
     ) -> SerializeSparse[Out_type_String_Variant_default_String]:
-        """Builds the op `SerializeSparse`.
+        """Serializes a sparse tensor as three strings or variants: indices, values and
+        shape.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SerializeSparse
         """
@@ -584,7 +591,7 @@ class SerializeSparse(OperandOp[D]):
 
 
 class SetSize(OperandOp[Int32]):
-    """The op `SetSize`."""
+    """Counts the distinct values in each set on the last axis of a sparse tensor."""
 
     __slots__ = ()
     OP_NAME = "SetSize"
@@ -605,7 +612,7 @@ class SetSize(OperandOp[Int32]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SetSize:
-        """Builds the op `SetSize`.
+        """Counts the distinct values in each set on the last axis of a sparse tensor.
 
         Outputs:
             size: A tensor of int32.
@@ -630,7 +637,7 @@ class SetSize(OperandOp[Int32]):
 
 
 class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseAdd`."""
+    """Adds two sparse tensors of one shape, dropping sums whose magnitude is below `thresh`."""
 
     OP_NAME = "SparseAdd"
     __match_args__ = (
@@ -664,7 +671,8 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseAdd[T_Number_Quantized]:
-        """Builds the op `SparseAdd`.
+        """Adds two sparse tensors of one shape, dropping sums whose magnitude is below
+        `thresh`.
 
         Outputs:
             sum_indices: A tensor of int64.
@@ -703,7 +711,7 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseAddGrad(TupleOp[Output[D], Output[D]]):
-    """The op `SparseAddGrad`."""
+    """Computes the gradients of `SparseAdd` for the values of both its inputs."""
 
     OP_NAME = "SparseAddGrad"
     __match_args__ = ("backprop_val_grad", "a_indices", "b_indices", "sum_indices")
@@ -723,7 +731,7 @@ class SparseAddGrad(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseAddGrad[T_Number_Quantized]:
-        """Builds the op `SparseAddGrad`.
+        """Computes the gradients of `SparseAdd` for the values of both its inputs.
 
         Outputs:
             a_val_grad: A tensor of dtype `T`.
@@ -753,7 +761,7 @@ class SparseAddGrad(TupleOp[Output[D], Output[D]]):
 
 
 class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseConcat`."""
+    """Joins sparse tensors end to end along `concat_dim`."""
 
     OP_NAME = "SparseConcat"
     __match_args__ = ("indices", "values", "shapes")
@@ -773,7 +781,7 @@ class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseConcat[T_Any]:
-        """Builds the op `SparseConcat`.
+        """Joins sparse tensors end to end along `concat_dim`.
 
         Args:
             indices: A list of `N` tensors of int64, at least 2.
@@ -814,7 +822,7 @@ class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseCountSparseOutput`."""
+    """Counts how often each integer occurs in each row of a sparse tensor, as a sparse bincount."""
 
     OP_NAME = "SparseCountSparseOutput"
     __match_args__ = ("indices", "values", "dense_shape", "weights")
@@ -840,7 +848,8 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         maxlength: int = -1,
         name: str | None = None,
     ) -> SparseCountSparseOutput[Output_type_Float32Or64_Int32Or64]:
-        """Builds the op `SparseCountSparseOutput`.
+        """Counts how often each integer occurs in each row of a sparse tensor, as a
+        sparse bincount.
 
         Args:
             minlength: At least -1.
@@ -883,7 +892,7 @@ class SparseCountSparseOutput(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseCross`."""
+    """Builds each row's feature crosses from sparse and dense columns, as strings or as hashes."""
 
     OP_NAME = "SparseCross"
     __match_args__ = ("indices", "values", "shapes", "dense_inputs")
@@ -913,7 +922,8 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseCross[Out_type_Int64_String]:
-        """Builds the op `SparseCross`.
+        """Builds each row's feature crosses from sparse and dense columns, as strings
+        or as hashes.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -961,7 +971,7 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
-    """The op `SparseCrossHashed`."""
+    """Builds each row's feature crosses as hash buckets, with a choice of a salted strong hash."""
 
     OP_NAME = "SparseCrossHashed"
     __match_args__ = (
@@ -995,7 +1005,8 @@ class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseCrossHashed:
-        """Builds the op `SparseCrossHashed`.
+        """Builds each row's feature crosses as hash buckets, with a choice of a salted
+        strong hash.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -1040,7 +1051,7 @@ class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
 
 
 class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
-    """The op `SparseCrossV2`."""
+    """Builds each row's feature crosses as strings that are joined by `sep`."""
 
     OP_NAME = "SparseCrossV2"
     __match_args__ = ("indices", "values", "shapes", "dense_inputs", "sep")
@@ -1062,7 +1073,7 @@ class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseCrossV2:
-        """Builds the op `SparseCrossV2`.
+        """Builds each row's feature crosses as strings that are joined by `sep`.
 
         Args:
             indices: A list of `N` tensors of int64.
@@ -1105,7 +1116,7 @@ class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
 
 
 class SparseDenseCwiseAdd(OperandOp[D]):
-    """The op `SparseDenseCwiseAdd`."""
+    """Adds a broadcast dense tensor to just the stored values of a sparse tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseAdd"
@@ -1126,7 +1137,7 @@ class SparseDenseCwiseAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseAdd[T_Number_Quantized]:
-        """Builds the op `SparseDenseCwiseAdd`.
+        """Adds a broadcast dense tensor to just the stored values of a sparse tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseAdd
         """
@@ -1147,7 +1158,7 @@ class SparseDenseCwiseAdd(OperandOp[D]):
 
 
 class SparseDenseCwiseDiv(OperandOp[D]):
-    """The op `SparseDenseCwiseDiv`."""
+    """Divides the stored values of a sparse tensor by a broadcast dense tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseDiv"
@@ -1168,7 +1179,7 @@ class SparseDenseCwiseDiv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseDiv[T_Number_Quantized]:
-        """Builds the op `SparseDenseCwiseDiv`.
+        """Divides the stored values of a sparse tensor by a broadcast dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseDiv
         """
@@ -1189,7 +1200,7 @@ class SparseDenseCwiseDiv(OperandOp[D]):
 
 
 class SparseDenseCwiseMul(OperandOp[D]):
-    """The op `SparseDenseCwiseMul`."""
+    """Multiplies the stored values of a sparse tensor by a broadcast dense tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseDenseCwiseMul"
@@ -1210,7 +1221,7 @@ class SparseDenseCwiseMul(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseDenseCwiseMul[T_Number_Quantized]:
-        """Builds the op `SparseDenseCwiseMul`.
+        """Multiplies the stored values of a sparse tensor by a broadcast dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseDenseCwiseMul
         """
@@ -1233,7 +1244,7 @@ class SparseDenseCwiseMul(OperandOp[D]):
 class SparseFillEmptyRows(
     TupleOp[Output[Int64], Output[D], Output[Bool], Output[Int64]]
 ):
-    """The op `SparseFillEmptyRows`."""
+    """Puts `default_value` in column 0 of each empty row of a sparse matrix."""
 
     OP_NAME = "SparseFillEmptyRows"
     __match_args__ = ("indices", "values", "dense_shape", "default_value")
@@ -1253,13 +1264,27 @@ class SparseFillEmptyRows(
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRows[T_Any]:
-        """Builds the op `SparseFillEmptyRows`.
+        """Puts `default_value` in column 0 of each empty row of a sparse matrix.
+
+        Args:
+            indices: Shape [entries, 2].
+            values: One value for each entry.
+            dense_shape: The numbers of rows and columns.
+            default_value: The scalar that an empty row gets.
 
         Outputs:
-            output_indices: A tensor of int64.
-            output_values: A tensor of dtype `T`.
-            empty_row_indicator: A tensor of bool.
-            reverse_index_map: A tensor of int64.
+            output_indices: The old and new indices, sorted by row. A tensor of int64.
+            output_values: The values at those indices. A tensor of dtype `T`.
+            empty_row_indicator: For each row, whether it was empty. A tensor of bool.
+            reverse_index_map: For each old entry, its place in the output. A tensor of
+                int64.
+
+        Example:
+            >>> filled = ops.sparse_fill_empty_rows([[1, 2]], [7], [2, 3], -1)
+            >>> filled.output_indices.numpy().tolist()
+            [[0, 0], [1, 2]]
+            >>> filled.output_values.numpy().tolist()
+            [-1, 7]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseFillEmptyRows
         """
@@ -1275,27 +1300,27 @@ class SparseFillEmptyRows(
 
     @property
     def output_indices(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """The old and new indices, sorted by row."""
         return self[0]
 
     @property
     def output_values(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The values at those indices."""
         return self[1]
 
     @property
     def empty_row_indicator(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """For each row, whether it was empty."""
         return self[2]
 
     @property
     def reverse_index_map(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """For each old entry, its place in the output."""
         return self[3]
 
 
 class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
-    """The op `SparseFillEmptyRowsGrad`."""
+    """Computes the gradients of `SparseFillEmptyRows` for its values and its default."""
 
     OP_NAME = "SparseFillEmptyRowsGrad"
     __match_args__ = ("reverse_index_map", "grad_values")
@@ -1311,7 +1336,8 @@ class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseFillEmptyRowsGrad[T_Any]:
-        """Builds the op `SparseFillEmptyRowsGrad`.
+        """Computes the gradients of `SparseFillEmptyRows` for its values and its
+        default.
 
         Outputs:
             d_values: A tensor of dtype `T`.
@@ -1339,7 +1365,7 @@ class SparseFillEmptyRowsGrad(TupleOp[Output[D], Output[D]]):
 
 
 class SparseReduceMax(OperandOp[D]):
-    """The op `SparseReduceMax`."""
+    """Finds the largest stored value along axes of a sparse tensor, giving a dense tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseReduceMax"
@@ -1362,7 +1388,8 @@ class SparseReduceMax(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMax[T_Real]:
-        """Builds the op `SparseReduceMax`.
+        """Finds the largest stored value along axes of a sparse tensor, giving a dense
+        tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceMax
         """
@@ -1385,7 +1412,7 @@ class SparseReduceMax(OperandOp[D]):
 
 
 class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseReduceMaxSparse`."""
+    """Finds the largest stored value along axes of a sparse tensor, giving a sparse tensor."""
 
     OP_NAME = "SparseReduceMaxSparse"
     __match_args__ = ("input_indices", "input_values", "input_shape", "reduction_axes")
@@ -1407,7 +1434,8 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceMaxSparse[T_Real]:
-        """Builds the op `SparseReduceMaxSparse`.
+        """Finds the largest stored value along axes of a sparse tensor, giving a sparse
+        tensor.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1445,7 +1473,7 @@ class SparseReduceMaxSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseReduceSum(OperandOp[D]):
-    """The op `SparseReduceSum`."""
+    """Sums a sparse tensor along axes, giving a dense tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseReduceSum"
@@ -1468,7 +1496,7 @@ class SparseReduceSum(OperandOp[D]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSum[T_Number_Quantized]:
-        """Builds the op `SparseReduceSum`.
+        """Sums a sparse tensor along axes, giving a dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReduceSum
         """
@@ -1491,7 +1519,7 @@ class SparseReduceSum(OperandOp[D]):
 
 
 class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseReduceSumSparse`."""
+    """Sums a sparse tensor along axes, giving a sparse tensor."""
 
     OP_NAME = "SparseReduceSumSparse"
     __match_args__ = ("input_indices", "input_values", "input_shape", "reduction_axes")
@@ -1513,7 +1541,7 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         keep_dims: bool = False,
         name: str | None = None,
     ) -> SparseReduceSumSparse[T_Number_Quantized]:
-        """Builds the op `SparseReduceSumSparse`.
+        """Sums a sparse tensor along axes, giving a sparse tensor.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1551,7 +1579,7 @@ class SparseReduceSumSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseReorder(TupleOp[Output[Int64], Output[D]]):
-    """The op `SparseReorder`."""
+    """Sorts a sparse tensor's entries by their indices, as most sparse ops require."""
 
     OP_NAME = "SparseReorder"
     __match_args__ = ("input_indices", "input_values", "input_shape")
@@ -1569,11 +1597,21 @@ class SparseReorder(TupleOp[Output[Int64], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseReorder[T_Any]:
-        """Builds the op `SparseReorder`.
+        """Sorts a sparse tensor's entries by their indices, as most sparse ops require.
+
+        Args:
+            input_indices: Shape [entries, rank].
+            input_values: One value for each entry.
+            input_shape: The dense sizes, as a vector.
 
         Outputs:
-            output_indices: A tensor of int64.
-            output_values: A tensor of dtype `T`.
+            output_indices: The indices in row-major order. A tensor of int64.
+            output_values: The values in that order. A tensor of dtype `T`.
+
+        Example:
+            >>> indices, values = ops.sparse_reorder([[2], [0]], [7, 5], [3])
+            >>> indices.numpy().tolist(), values.numpy().tolist()
+            ([[0], [2]], [5, 7])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReorder
         """
@@ -1588,17 +1626,17 @@ class SparseReorder(TupleOp[Output[Int64], Output[D]]):
 
     @property
     def output_indices(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """The indices in row-major order."""
         return self[0]
 
     @property
     def output_values(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """The values in that order."""
         return self[1]
 
 
 class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
-    """The op `SparseReshape`."""
+    """Works out a sparse tensor's indices under a new dense shape."""
 
     OP_NAME = "SparseReshape"
     __match_args__ = ("input_indices", "input_shape", "new_shape")
@@ -1616,11 +1654,22 @@ class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseReshape:
-        """Builds the op `SparseReshape`.
+        """Works out a sparse tensor's indices under a new dense shape.
+
+        Args:
+            input_indices: Shape [entries, rank].
+            input_shape: The old dense sizes, as a vector.
+            new_shape: The new sizes, of which one may be -1 to be worked out.
 
         Outputs:
-            output_indices: A tensor of int64.
-            output_shape: A tensor of int64.
+            output_indices: Shape [entries, new rank], in the same order, so the values
+                still fit. A tensor of int64.
+            output_shape: The new sizes, with no -1. A tensor of int64.
+
+        Example:
+            >>> indices, shape = ops.sparse_reshape([[1, 2]], [2, 3], [-1])
+            >>> indices.numpy().tolist(), shape.numpy().tolist()
+            ([[5]], [6])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseReshape
         """
@@ -1635,17 +1684,17 @@ class SparseReshape(TupleOp[Output[Int64], Output[Int64]]):
 
     @property
     def output_indices(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """Shape [entries, new rank], in the same order, so the values still fit."""
         return self[0]
 
     @property
     def output_shape(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """The new sizes, with no -1."""
         return self[1]
 
 
 class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseSlice`."""
+    """Cuts a block of a given `start` and `size` out of a sparse tensor."""
 
     OP_NAME = "SparseSlice"
     __match_args__ = ("indices", "values", "shape", "start", "size")
@@ -1667,7 +1716,7 @@ class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseSlice[T_Any]:
-        """Builds the op `SparseSlice`.
+        """Cuts a block of a given `start` and `size` out of a sparse tensor.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1704,7 +1753,7 @@ class SparseSlice(TupleOp[Output[Int64], Output[D], Output[Int64]]):
 
 
 class SparseSliceGrad(OperandOp[D]):
-    """The op `SparseSliceGrad`."""
+    """Computes the gradient of `SparseSlice` for its input's values."""
 
     __slots__ = ()
     OP_NAME = "SparseSliceGrad"
@@ -1730,7 +1779,7 @@ class SparseSliceGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSliceGrad[T_Number_Quantized]:
-        """Builds the op `SparseSliceGrad`.
+        """Computes the gradient of `SparseSlice` for its input's values.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSliceGrad
         """
@@ -1751,7 +1800,7 @@ class SparseSliceGrad(OperandOp[D]):
 
 
 class SparseSoftmax(OperandOp[D]):
-    """The op `SparseSoftmax`."""
+    """Takes the softmax over just the stored values on the last axis of a sparse tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseSoftmax"
@@ -1770,7 +1819,8 @@ class SparseSoftmax(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseSoftmax[T_Float16Or32Or64]:
-        """Builds the op `SparseSoftmax`.
+        """Takes the softmax over just the stored values on the last axis of a sparse
+        tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSoftmax
         """
@@ -1790,7 +1840,7 @@ class SparseSoftmax(OperandOp[D]):
 
 
 class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
-    """The op `SparseSparseMaximum`."""
+    """Takes the larger of two sparse tensors at each place, counting missing entries as zero."""
 
     OP_NAME = "SparseSparseMaximum"
     __match_args__ = (
@@ -1821,7 +1871,8 @@ class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseSparseMaximum[T_Real]:
-        """Builds the op `SparseSparseMaximum`.
+        """Takes the larger of two sparse tensors at each place, counting missing
+        entries as zero.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1853,7 +1904,7 @@ class SparseSparseMaximum(TupleOp[Output[Int64], Output[D]]):
 
 
 class SparseSparseMinimum(TupleOp[Output[Int64], Output[D]]):
-    """The op `SparseSparseMinimum`."""
+    """Takes the smaller of two sparse tensors at each place, counting missing entries as zero."""
 
     OP_NAME = "SparseSparseMinimum"
     __match_args__ = (
@@ -1884,7 +1935,8 @@ class SparseSparseMinimum(TupleOp[Output[Int64], Output[D]]):
         *,
         name: str | None = None,
     ) -> SparseSparseMinimum[T_Number_Quantized]:
-        """Builds the op `SparseSparseMinimum`.
+        """Takes the smaller of two sparse tensors at each place, counting missing
+        entries as zero.
 
         Outputs:
             output_indices: A tensor of int64.
@@ -1920,7 +1972,7 @@ class SparseSplit(
         tuple[Output[Int64], ...], tuple[Output[D], ...], tuple[Output[Int64], ...]
     ]
 ):
-    """The op `SparseSplit`."""
+    """Cuts a sparse tensor along an axis into `num_split` pieces of nearly equal size."""
 
     OP_NAME = "SparseSplit"
     __match_args__ = ("split_dim", "indices", "values", "shape")
@@ -1942,7 +1994,8 @@ class SparseSplit(
         *,
         name: str | None = None,
     ) -> SparseSplit[T_Any]:
-        """Builds the op `SparseSplit`.
+        """Cuts a sparse tensor along an axis into `num_split` pieces of nearly equal
+        size.
 
         Args:
             num_split: At least 1.
@@ -1982,7 +2035,7 @@ class SparseSplit(
 
 
 class SparseTensorDenseAdd(OperandOp[D]):
-    """The op `SparseTensorDenseAdd`."""
+    """Adds a sparse tensor to a dense one of the same shape, giving a dense tensor."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorDenseAdd"
@@ -2003,7 +2056,7 @@ class SparseTensorDenseAdd(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SparseTensorDenseAdd[T_Number_Quantized]:
-        """Builds the op `SparseTensorDenseAdd`.
+        """Adds a sparse tensor to a dense one of the same shape, giving a dense tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorDenseAdd
         """
@@ -2024,7 +2077,7 @@ class SparseTensorDenseAdd(OperandOp[D]):
 
 
 class SparseTensorDenseMatMul(OperandOp[D]):
-    """The op `SparseTensorDenseMatMul`."""
+    """Multiplies a sparse matrix by a dense matrix, giving a dense one."""
 
     __slots__ = ()
     OP_NAME = "SparseTensorDenseMatMul"
@@ -2049,10 +2102,26 @@ class SparseTensorDenseMatMul(OperandOp[D]):
         adjoint_b: bool = False,
         name: str | None = None,
     ) -> SparseTensorDenseMatMul[T_Any]:
-        """Builds the op `SparseTensorDenseMatMul`.
+        """Multiplies a sparse matrix by a dense matrix, giving a dense one.
+
+        Args:
+            a_indices: Shape [entries, 2]: the row and column of each entry.
+            a_values: One value for each entry.
+            a_shape: The sparse matrix's sizes, [m, k].
+            b: Shape [k, n].
+            adjoint_a: Whether to use the conjugate transpose of the sparse matrix.
+            adjoint_b: Whether to use the conjugate transpose of `b`.
+
+        Outputs:
+            product: Shape [m, n].
 
         Dtypes:
             Tindices: Literals are int64 if they fit.
+
+        Example:
+            >>> a = [[0, 1]], [2.0], [2, 2]
+            >>> ops.sparse_tensor_dense_mat_mul(*a, [[3.0], [4.0]]).numpy().tolist()
+            [[8.0], [0.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseTensorDenseMatMul
         """
@@ -2072,12 +2141,12 @@ class SparseTensorDenseMatMul(OperandOp[D]):
 
     @property
     def product(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """Shape [m, n]."""
         return self.op.outputs[0]
 
 
 class SparseToDense(OperandOp[D]):
-    """The op `SparseToDense`."""
+    """Builds a dense tensor from indices and values, with `default_value` everywhere else."""
 
     __slots__ = ()
     OP_NAME = "SparseToDense"
@@ -2105,7 +2174,25 @@ class SparseToDense(OperandOp[D]):
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToDense[T_Any]:
-        """Builds the op `SparseToDense`.
+        """Builds a dense tensor from indices and values, with `default_value`
+        everywhere else.
+
+        Args:
+            sparse_indices: Shape [entries, rank], or a vector or scalar if the result
+                is a vector.
+            output_shape: The sizes of the result, as a vector.
+            sparse_values: One value for each entry, or a scalar for all.
+            default_value: The scalar for all other places.
+            validate_indices: Whether to fail on indices that repeat or are out of
+                order.
+
+        Outputs:
+            dense: It has the shape `output_shape`.
+
+        Example:
+            >>> at = [[0, 1], [1, 0]]
+            >>> ops.sparse_to_dense(at, [2, 2], [5, 7], 0).numpy().tolist()
+            [[0, 5], [7, 0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseToDense
         """
@@ -2123,12 +2210,12 @@ class SparseToDense(OperandOp[D]):
 
     @property
     def dense(self) -> Output[D]:
-        """A tensor of dtype `T`."""
+        """It has the shape `output_shape`."""
         return self.op.outputs[0]
 
 
 class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `SparseToSparseSetOperation`."""
+    """Takes the union, intersection or difference of sets on the last axis of two sparse tensors."""
 
     OP_NAME = "SparseToSparseSetOperation"
     __match_args__ = (
@@ -2163,7 +2250,8 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
         validate_indices: bool = True,
         name: str | None = None,
     ) -> SparseToSparseSetOperation[T_Signed_String_UInt8Or16]:
-        """Builds the op `SparseToSparseSetOperation`.
+        """Takes the union, intersection or difference of sets on the last axis of two
+        sparse tensors.
 
         Outputs:
             result_indices: A tensor of int64.
@@ -2206,7 +2294,7 @@ class SparseToSparseSetOperation(TupleOp[Output[Int64], Output[D], Output[Int64]
 
 
 class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """The op `TakeManySparseFromTensorsMap`."""
+    """Removes sparse tensors from a shared map by their handles, and stacks them as a batch."""
 
     OP_NAME = "TakeManySparseFromTensorsMap"
     __match_args__ = ("sparse_handles",)
@@ -2226,7 +2314,8 @@ class TakeManySparseFromTensorsMap(TupleOp[Output[Int64], Output[D], Output[Int6
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> TakeManySparseFromTensorsMap[Dtype_Any]:
-        """Builds the stateful op `TakeManySparseFromTensorsMap`.
+        """Removes sparse tensors from a shared map by their handles, and stacks them as
+        a batch.
 
         Outputs:
             sparse_indices: A tensor of int64.

@@ -18,7 +18,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BesselI0(OperandOp[D]):
-    """The op `BesselI0`."""
+    """Evaluates I0, the modified Bessel function of the first kind and order 0."""
 
     __slots__ = ()
     OP_NAME = "BesselI0"
@@ -30,7 +30,7 @@ class BesselI0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0[T_Float]:
-        """Builds the op `BesselI0`.
+        """Evaluates I0, the modified Bessel function of the first kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI0
         """
@@ -48,7 +48,7 @@ class BesselI0(OperandOp[D]):
 
 
 class BesselI0e(OperandOp[D]):
-    """The op `BesselI0e`."""
+    """Evaluates the modified Bessel function I0 scaled by `exp(-abs(x))`, which avoids overflow."""
 
     __slots__ = ()
     OP_NAME = "BesselI0e"
@@ -60,7 +60,8 @@ class BesselI0e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI0e[T_Float]:
-        """Builds the op `BesselI0e`.
+        """Evaluates the modified Bessel function I0 scaled by `exp(-abs(x))`, which
+        avoids overflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI0e
         """
@@ -78,7 +79,7 @@ class BesselI0e(OperandOp[D]):
 
 
 class BesselI1(OperandOp[D]):
-    """The op `BesselI1`."""
+    """Evaluates I1, the modified Bessel function of the first kind and order 1."""
 
     __slots__ = ()
     OP_NAME = "BesselI1"
@@ -90,7 +91,7 @@ class BesselI1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1[T_Float]:
-        """Builds the op `BesselI1`.
+        """Evaluates I1, the modified Bessel function of the first kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI1
         """
@@ -108,7 +109,7 @@ class BesselI1(OperandOp[D]):
 
 
 class BesselI1e(OperandOp[D]):
-    """The op `BesselI1e`."""
+    """Evaluates the modified Bessel function I1 scaled by `exp(-abs(x))`, which avoids overflow."""
 
     __slots__ = ()
     OP_NAME = "BesselI1e"
@@ -120,7 +121,8 @@ class BesselI1e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselI1e[T_Float]:
-        """Builds the op `BesselI1e`.
+        """Evaluates the modified Bessel function I1 scaled by `exp(-abs(x))`, which
+        avoids overflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselI1e
         """
@@ -138,7 +140,7 @@ class BesselI1e(OperandOp[D]):
 
 
 class BesselJ0(OperandOp[D]):
-    """The op `BesselJ0`."""
+    """Evaluates J0, the Bessel function of the first kind and order 0."""
 
     __slots__ = ()
     OP_NAME = "BesselJ0"
@@ -150,7 +152,7 @@ class BesselJ0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ0[T_Float]:
-        """Builds the op `BesselJ0`.
+        """Evaluates J0, the Bessel function of the first kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselJ0
         """
@@ -168,7 +170,7 @@ class BesselJ0(OperandOp[D]):
 
 
 class BesselJ1(OperandOp[D]):
-    """The op `BesselJ1`."""
+    """Evaluates J1, the Bessel function of the first kind and order 1."""
 
     __slots__ = ()
     OP_NAME = "BesselJ1"
@@ -180,7 +182,7 @@ class BesselJ1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselJ1[T_Float]:
-        """Builds the op `BesselJ1`.
+        """Evaluates J1, the Bessel function of the first kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselJ1
         """
@@ -198,7 +200,7 @@ class BesselJ1(OperandOp[D]):
 
 
 class BesselK0(OperandOp[D]):
-    """The op `BesselK0`."""
+    """Evaluates K0, the modified Bessel function of the second kind and order 0."""
 
     __slots__ = ()
     OP_NAME = "BesselK0"
@@ -210,7 +212,7 @@ class BesselK0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0[T_Float]:
-        """Builds the op `BesselK0`.
+        """Evaluates K0, the modified Bessel function of the second kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK0
         """
@@ -228,7 +230,7 @@ class BesselK0(OperandOp[D]):
 
 
 class BesselK0e(OperandOp[D]):
-    """The op `BesselK0e`."""
+    """Evaluates the modified Bessel function K0 scaled by `exp(x)`, which avoids underflow."""
 
     __slots__ = ()
     OP_NAME = "BesselK0e"
@@ -240,7 +242,8 @@ class BesselK0e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK0e[T_Float]:
-        """Builds the op `BesselK0e`.
+        """Evaluates the modified Bessel function K0 scaled by `exp(x)`, which avoids
+        underflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK0e
         """
@@ -258,7 +261,7 @@ class BesselK0e(OperandOp[D]):
 
 
 class BesselK1(OperandOp[D]):
-    """The op `BesselK1`."""
+    """Evaluates K1, the modified Bessel function of the second kind and order 1."""
 
     __slots__ = ()
     OP_NAME = "BesselK1"
@@ -270,7 +273,7 @@ class BesselK1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1[T_Float]:
-        """Builds the op `BesselK1`.
+        """Evaluates K1, the modified Bessel function of the second kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK1
         """
@@ -288,7 +291,7 @@ class BesselK1(OperandOp[D]):
 
 
 class BesselK1e(OperandOp[D]):
-    """The op `BesselK1e`."""
+    """Evaluates the modified Bessel function K1 scaled by `exp(x)`, which avoids underflow."""
 
     __slots__ = ()
     OP_NAME = "BesselK1e"
@@ -300,7 +303,8 @@ class BesselK1e(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselK1e[T_Float]:
-        """Builds the op `BesselK1e`.
+        """Evaluates the modified Bessel function K1 scaled by `exp(x)`, which avoids
+        underflow.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselK1e
         """
@@ -318,7 +322,7 @@ class BesselK1e(OperandOp[D]):
 
 
 class BesselY0(OperandOp[D]):
-    """The op `BesselY0`."""
+    """Evaluates Y0, the Bessel function of the second kind and order 0."""
 
     __slots__ = ()
     OP_NAME = "BesselY0"
@@ -330,7 +334,7 @@ class BesselY0(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY0[T_Float]:
-        """Builds the op `BesselY0`.
+        """Evaluates Y0, the Bessel function of the second kind and order 0.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselY0
         """
@@ -348,7 +352,7 @@ class BesselY0(OperandOp[D]):
 
 
 class BesselY1(OperandOp[D]):
-    """The op `BesselY1`."""
+    """Evaluates Y1, the Bessel function of the second kind and order 1."""
 
     __slots__ = ()
     OP_NAME = "BesselY1"
@@ -360,7 +364,7 @@ class BesselY1(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> BesselY1[T_Float]:
-        """Builds the op `BesselY1`.
+        """Evaluates Y1, the Bessel function of the second kind and order 1.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BesselY1
         """
@@ -378,7 +382,7 @@ class BesselY1(OperandOp[D]):
 
 
 class Dawsn(OperandOp[D]):
-    """The op `Dawsn`."""
+    """Evaluates Dawson's integral at each element."""
 
     __slots__ = ()
     OP_NAME = "Dawsn"
@@ -390,7 +394,7 @@ class Dawsn(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Dawsn[T_Float]:
-        """Builds the op `Dawsn`.
+        """Evaluates Dawson's integral at each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Dawsn
         """
@@ -408,7 +412,7 @@ class Dawsn(OperandOp[D]):
 
 
 class Expint(OperandOp[D]):
-    """The op `Expint`."""
+    """Evaluates the exponential integral Ei at each element; a negative one gives NaN."""
 
     __slots__ = ()
     OP_NAME = "Expint"
@@ -420,7 +424,8 @@ class Expint(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Expint[T_Float]:
-        """Builds the op `Expint`.
+        """Evaluates the exponential integral Ei at each element; a negative one gives
+        NaN.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Expint
         """
@@ -438,7 +443,7 @@ class Expint(OperandOp[D]):
 
 
 class FresnelCos(OperandOp[D]):
-    """The op `FresnelCos`."""
+    """Evaluates the Fresnel integral C, of `cos(pi * t**2 / 2)` from 0 to each element."""
 
     __slots__ = ()
     OP_NAME = "FresnelCos"
@@ -450,7 +455,8 @@ class FresnelCos(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelCos[T_Float]:
-        """Builds the op `FresnelCos`.
+        """Evaluates the Fresnel integral C, of `cos(pi * t**2 / 2)` from 0 to each
+        element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FresnelCos
         """
@@ -468,7 +474,7 @@ class FresnelCos(OperandOp[D]):
 
 
 class FresnelSin(OperandOp[D]):
-    """The op `FresnelSin`."""
+    """Evaluates the Fresnel integral S, of `sin(pi * t**2 / 2)` from 0 to each element."""
 
     __slots__ = ()
     OP_NAME = "FresnelSin"
@@ -480,7 +486,8 @@ class FresnelSin(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> FresnelSin[T_Float]:
-        """Builds the op `FresnelSin`.
+        """Evaluates the Fresnel integral S, of `sin(pi * t**2 / 2)` from 0 to each
+        element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FresnelSin
         """
@@ -498,7 +505,7 @@ class FresnelSin(OperandOp[D]):
 
 
 class Spence(OperandOp[D]):
-    """The op `Spence`."""
+    """Evaluates Spence's function, the dilogarithm of `1 - x`, at each element."""
 
     __slots__ = ()
     OP_NAME = "Spence"
@@ -510,7 +517,7 @@ class Spence(OperandOp[D]):
     def create(
         scope: Scope, x: OperandLike[T_Float], *, name: str | None = None
     ) -> Spence[T_Float]:
-        """Builds the op `Spence`.
+        """Evaluates Spence's function, the dilogarithm of `1 - x`, at each element.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Spence
         """

@@ -31,7 +31,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class BatchFFT(OperandOp[Complex64]):
-    """The op `BatchFFT`."""
+    """Was the batched 1-D Fourier transform, now removed and with no kernel; use `FFT`."""
 
     __slots__ = ()
     OP_NAME = "BatchFFT"
@@ -44,7 +44,8 @@ class BatchFFT(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT:
-        """Builds the op `BatchFFT`.
+        """Was the batched 1-D Fourier transform, now removed and with no kernel; use
+        `FFT`.
 
         Removed in GraphDef version 15; use FFT.
 
@@ -67,7 +68,7 @@ class BatchFFT(OperandOp[Complex64]):
 
 
 class BatchFFT2D(OperandOp[Complex64]):
-    """The op `BatchFFT2D`."""
+    """Was the batched 2-D Fourier transform, now removed and with no kernel; use `FFT2D`."""
 
     __slots__ = ()
     OP_NAME = "BatchFFT2D"
@@ -80,7 +81,8 @@ class BatchFFT2D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT2D:
-        """Builds the op `BatchFFT2D`.
+        """Was the batched 2-D Fourier transform, now removed and with no kernel; use
+        `FFT2D`.
 
         Removed in GraphDef version 15; use FFT2D.
 
@@ -103,7 +105,7 @@ class BatchFFT2D(OperandOp[Complex64]):
 
 
 class BatchFFT3D(OperandOp[Complex64]):
-    """The op `BatchFFT3D`."""
+    """Was the batched 3-D Fourier transform, now removed and with no kernel; use `FFT3D`."""
 
     __slots__ = ()
     OP_NAME = "BatchFFT3D"
@@ -116,7 +118,8 @@ class BatchFFT3D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchFFT3D:
-        """Builds the op `BatchFFT3D`.
+        """Was the batched 3-D Fourier transform, now removed and with no kernel; use
+        `FFT3D`.
 
         Removed in GraphDef version 15; use FFT3D.
 
@@ -139,7 +142,7 @@ class BatchFFT3D(OperandOp[Complex64]):
 
 
 class BatchIFFT(OperandOp[Complex64]):
-    """The op `BatchIFFT`."""
+    """Was the batched inverse 1-D Fourier transform, now removed and with no kernel; use `IFFT`."""
 
     __slots__ = ()
     OP_NAME = "BatchIFFT"
@@ -152,7 +155,8 @@ class BatchIFFT(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT:
-        """Builds the op `BatchIFFT`.
+        """Was the batched inverse 1-D Fourier transform, now removed and with no
+        kernel; use `IFFT`.
 
         Removed in GraphDef version 15; use IFFT.
 
@@ -175,7 +179,7 @@ class BatchIFFT(OperandOp[Complex64]):
 
 
 class BatchIFFT2D(OperandOp[Complex64]):
-    """The op `BatchIFFT2D`."""
+    """Was the batched inverse 2-D Fourier transform, now removed and with no kernel; use `IFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "BatchIFFT2D"
@@ -188,7 +192,8 @@ class BatchIFFT2D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT2D:
-        """Builds the op `BatchIFFT2D`.
+        """Was the batched inverse 2-D Fourier transform, now removed and with no
+        kernel; use `IFFT2D`.
 
         Removed in GraphDef version 15; use IFFT2D.
 
@@ -211,7 +216,7 @@ class BatchIFFT2D(OperandOp[Complex64]):
 
 
 class BatchIFFT3D(OperandOp[Complex64]):
-    """The op `BatchIFFT3D`."""
+    """Was the batched inverse 3-D Fourier transform, now removed and with no kernel; use `IFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "BatchIFFT3D"
@@ -224,7 +229,8 @@ class BatchIFFT3D(OperandOp[Complex64]):
     def create(
         scope: Scope, input: OperandLike[Complex64], *, name: str | None = None
     ) -> BatchIFFT3D:
-        """Builds the op `BatchIFFT3D`.
+        """Was the batched inverse 3-D Fourier transform, now removed and with no
+        kernel; use `IFFT3D`.
 
         Removed in GraphDef version 15; use IFFT3D.
 
@@ -247,7 +253,7 @@ class BatchIFFT3D(OperandOp[Complex64]):
 
 
 class FFT(OperandOp[D]):
-    """The op `FFT`."""
+    """Takes the fast Fourier transform of complex values along the last axis."""
 
     __slots__ = ()
     OP_NAME = "FFT"
@@ -259,10 +265,20 @@ class FFT(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT[Tcomplex_Complex]:
-        """Builds the op `FFT`.
+        """Takes the fast Fourier transform of complex values along the last axis.
+
+        Args:
+            input: Signals of shape `[..., n]`.
+
+        Outputs:
+            output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real(ops.fft([1 + 0j, 1, 1, 1])).numpy().tolist()
+            [4.0, 0.0, 0.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT
         """
@@ -275,12 +291,12 @@ class FFT(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tcomplex`."""
+        """Their spectra, unscaled, in the same shape."""
         return self.op.outputs[0]
 
 
 class FFT2D(OperandOp[D]):
-    """The op `FFT2D`."""
+    """Takes the 2-D fast Fourier transform of complex values over the last two axes."""
 
     __slots__ = ()
     OP_NAME = "FFT2D"
@@ -292,10 +308,21 @@ class FFT2D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT2D[Tcomplex_Complex]:
-        """Builds the op `FFT2D`.
+        """Takes the 2-D fast Fourier transform of complex values over the last two
+        axes.
+
+        Args:
+            input: Signals of shape `[..., height, width]`.
+
+        Outputs:
+            output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real(ops.fft2d([[1 + 0j, 2], [3, 4]])).numpy().tolist()
+            [[10.0, -2.0], [-4.0, 0.0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT2D
         """
@@ -308,12 +335,12 @@ class FFT2D(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tcomplex`."""
+        """Their spectra, unscaled, in the same shape."""
         return self.op.outputs[0]
 
 
 class FFT3D(OperandOp[D]):
-    """The op `FFT3D`."""
+    """Takes the 3-D fast Fourier transform of complex values over the last three axes."""
 
     __slots__ = ()
     OP_NAME = "FFT3D"
@@ -325,7 +352,8 @@ class FFT3D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> FFT3D[Tcomplex_Complex]:
-        """Builds the op `FFT3D`.
+        """Takes the 3-D fast Fourier transform of complex values over the last three
+        axes.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -346,7 +374,7 @@ class FFT3D(OperandOp[D]):
 
 
 class FFTND(OperandOp[D]):
-    """The op `FFTND`."""
+    """Takes the N-D fast Fourier transform of complex values over `axes`; runs only on a GPU."""
 
     __slots__ = ()
     OP_NAME = "FFTND"
@@ -365,7 +393,8 @@ class FFTND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> FFTND[Tcomplex_Complex]:
-        """Builds the op `FFTND`.
+        """Takes the N-D fast Fourier transform of complex values over `axes`; runs only
+        on a GPU.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -388,7 +417,7 @@ class FFTND(OperandOp[D]):
 
 
 class IFFT(OperandOp[D]):
-    """The op `IFFT`."""
+    """Takes the inverse fast Fourier transform of complex values along the last axis."""
 
     __slots__ = ()
     OP_NAME = "IFFT"
@@ -400,10 +429,22 @@ class IFFT(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT[Tcomplex_Complex]:
-        """Builds the op `IFFT`.
+        """Takes the inverse fast Fourier transform of complex values along the last
+        axis.
+
+        Args:
+            input: Spectra of shape `[..., n]`.
+
+        Outputs:
+            output: The signals, in the same shape. They are divided by `n`, so this
+                undoes `FFT`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.real(ops.ifft([4 + 0j, 0, 0, 0])).numpy().tolist()
+            [1.0, 1.0, 1.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT
         """
@@ -416,12 +457,12 @@ class IFFT(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tcomplex`."""
+        """The signals, in the same shape. They are divided by `n`, so this undoes `FFT`."""
         return self.op.outputs[0]
 
 
 class IFFT2D(OperandOp[D]):
-    """The op `IFFT2D`."""
+    """Takes the inverse 2-D fast Fourier transform of complex values over the last two axes."""
 
     __slots__ = ()
     OP_NAME = "IFFT2D"
@@ -433,7 +474,8 @@ class IFFT2D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT2D[Tcomplex_Complex]:
-        """Builds the op `IFFT2D`.
+        """Takes the inverse 2-D fast Fourier transform of complex values over the last
+        two axes.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -454,7 +496,7 @@ class IFFT2D(OperandOp[D]):
 
 
 class IFFT3D(OperandOp[D]):
-    """The op `IFFT3D`."""
+    """Takes the inverse 3-D fast Fourier transform of complex values over the last three axes."""
 
     __slots__ = ()
     OP_NAME = "IFFT3D"
@@ -466,7 +508,8 @@ class IFFT3D(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[Tcomplex_Complex], *, name: str | None = None
     ) -> IFFT3D[Tcomplex_Complex]:
-        """Builds the op `IFFT3D`.
+        """Takes the inverse 3-D fast Fourier transform of complex values over the last
+        three axes.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -487,7 +530,7 @@ class IFFT3D(OperandOp[D]):
 
 
 class IFFTND(OperandOp[D]):
-    """The op `IFFTND`."""
+    """Takes the inverse N-D fast Fourier transform of complex values over `axes`; runs only on a GPU."""
 
     __slots__ = ()
     OP_NAME = "IFFTND"
@@ -506,7 +549,8 @@ class IFFTND(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> IFFTND[Tcomplex_Complex]:
-        """Builds the op `IFFTND`.
+        """Takes the inverse N-D fast Fourier transform of complex values over `axes`;
+        runs only on a GPU.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -529,7 +573,7 @@ class IFFTND(OperandOp[D]):
 
 
 class IRFFT(OperandOp[D]):
-    """The op `IRFFT`."""
+    """Recovers a real signal from its half spectrum along the last axis (inverse real Fourier transform)."""
 
     __slots__ = ()
     OP_NAME = "IRFFT"
@@ -548,10 +592,23 @@ class IRFFT(OperandOp[D]):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFT`.
+        """Recovers a real signal from its half spectrum along the last axis (inverse
+        real Fourier transform).
+
+        Args:
+            input: Half spectra of shape `[..., n // 2 + 1]`, as `RFFT` gives.
+            fft_length: The signal's length, as the vector `[n]`.
+            Treal: The result's dtype: float32 for complex64, float64 for complex128.
+
+        Outputs:
+            output: The signals, of shape `[..., n]`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
+
+        Example:
+            >>> ops.irfft([4 + 0j, 0, 0], [4]).numpy().tolist()
+            [1.0, 1.0, 1.0, 1.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT
         """
@@ -566,12 +623,12 @@ class IRFFT(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Treal`."""
+        """The signals, of shape `[..., n]`."""
         return self.op.outputs[0]
 
 
 class IRFFT2D(OperandOp[D]):
-    """The op `IRFFT2D`."""
+    """Recovers a real signal from its half spectrum over the last two axes, undoing `RFFT2D`."""
 
     __slots__ = ()
     OP_NAME = "IRFFT2D"
@@ -590,7 +647,8 @@ class IRFFT2D(OperandOp[D]):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT2D[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFT2D`.
+        """Recovers a real signal from its half spectrum over the last two axes, undoing
+        `RFFT2D`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -613,7 +671,7 @@ class IRFFT2D(OperandOp[D]):
 
 
 class IRFFT3D(OperandOp[D]):
-    """The op `IRFFT3D`."""
+    """Recovers a real signal from its half spectrum over the last three axes, undoing `RFFT3D`."""
 
     __slots__ = ()
     OP_NAME = "IRFFT3D"
@@ -632,7 +690,8 @@ class IRFFT3D(OperandOp[D]):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFT3D[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFT3D`.
+        """Recovers a real signal from its half spectrum over the last three axes,
+        undoing `RFFT3D`.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -655,7 +714,7 @@ class IRFFT3D(OperandOp[D]):
 
 
 class IRFFTND(OperandOp[D]):
-    """The op `IRFFTND`."""
+    """Recovers a real signal from its half spectrum over `axes`, undoing `RFFTND`; runs only on a GPU."""
 
     __slots__ = ()
     OP_NAME = "IRFFTND"
@@ -676,7 +735,8 @@ class IRFFTND(OperandOp[D]):
         Treal: type[Treal_Float32Or64_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> IRFFTND[Treal_Float32Or64_default_Float32]:
-        """Builds the op `IRFFTND`.
+        """Recovers a real signal from its half spectrum over `axes`, undoing `RFFTND`;
+        runs only on a GPU.
 
         Dtypes:
             Tcomplex: Literals are complex64 if they fit.
@@ -700,7 +760,7 @@ class IRFFTND(OperandOp[D]):
 
 
 class RFFT(OperandOp[D]):
-    """The op `RFFT`."""
+    """Takes the fast Fourier transform of real values along the last axis, keeping half the spectrum."""
 
     __slots__ = ()
     OP_NAME = "RFFT"
@@ -719,10 +779,23 @@ class RFFT(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFT`.
+        """Takes the fast Fourier transform of real values along the last axis, keeping
+        half the spectrum.
+
+        Args:
+            input: Signals along the last axis, at least `n` long. Longer ones are cut.
+            fft_length: The transform's length, as the vector `[n]`.
+            Tcomplex: The result's dtype: complex64 for float32, complex128 for float64.
+
+        Outputs:
+            output: The frequencies from zero up, of shape `[..., n // 2 + 1]`.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
+
+        Example:
+            >>> ops.real(ops.rfft([1.0, 1.0, 1.0, 1.0], [4])).numpy().tolist()
+            [4.0, 0.0, 0.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT
         """
@@ -737,12 +810,12 @@ class RFFT(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `Tcomplex`."""
+        """The frequencies from zero up, of shape `[..., n // 2 + 1]`."""
         return self.op.outputs[0]
 
 
 class RFFT2D(OperandOp[D]):
-    """The op `RFFT2D`."""
+    """Takes the 2-D Fourier transform of real values over the last two axes, keeping half the spectrum."""
 
     __slots__ = ()
     OP_NAME = "RFFT2D"
@@ -761,7 +834,8 @@ class RFFT2D(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT2D[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFT2D`.
+        """Takes the 2-D Fourier transform of real values over the last two axes,
+        keeping half the spectrum.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
@@ -784,7 +858,7 @@ class RFFT2D(OperandOp[D]):
 
 
 class RFFT3D(OperandOp[D]):
-    """The op `RFFT3D`."""
+    """Takes the 3-D Fourier transform of real values over the last three axes, keeping half the spectrum."""
 
     __slots__ = ()
     OP_NAME = "RFFT3D"
@@ -803,7 +877,8 @@ class RFFT3D(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFT3D[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFT3D`.
+        """Takes the 3-D Fourier transform of real values over the last three axes,
+        keeping half the spectrum.
 
         Dtypes:
             Treal: Literals are float32 if they fit.
@@ -826,7 +901,7 @@ class RFFT3D(OperandOp[D]):
 
 
 class RFFTND(OperandOp[D]):
-    """The op `RFFTND`."""
+    """Takes the N-D Fourier transform of real values over `axes`, keeping half the spectrum; runs only on a GPU."""
 
     __slots__ = ()
     OP_NAME = "RFFTND"
@@ -847,7 +922,8 @@ class RFFTND(OperandOp[D]):
         Tcomplex: type[Tcomplex_Complex_default_Complex64 | Complex64] = Complex64,
         name: str | None = None,
     ) -> RFFTND[Tcomplex_Complex_default_Complex64]:
-        """Builds the op `RFFTND`.
+        """Takes the N-D Fourier transform of real values over `axes`, keeping half the
+        spectrum; runs only on a GPU.
 
         Dtypes:
             Treal: Literals are float32 if they fit.

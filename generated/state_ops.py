@@ -35,7 +35,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class Assign(OperandOp[D]):
-    """The op `Assign`."""
+    """Sets a reference variable to `value`, and passes the reference on."""
 
     __slots__ = ()
     OP_NAME = "Assign"
@@ -56,7 +56,7 @@ class Assign(OperandOp[D]):
         use_locking: bool = True,
         name: str | None = None,
     ) -> Assign[T_Any]:
-        """Builds the op `Assign`.
+        """Sets a reference variable to `value`, and passes the reference on.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -85,7 +85,7 @@ class Assign(OperandOp[D]):
 
 
 class AssignAdd(OperandOp[D]):
-    """The op `AssignAdd`."""
+    """Increases a reference variable by `value`, and passes the reference on."""
 
     __slots__ = ()
     OP_NAME = "AssignAdd"
@@ -104,7 +104,7 @@ class AssignAdd(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignAdd[T_Number_Quantized]:
-        """Builds the op `AssignAdd`.
+        """Increases a reference variable by `value`, and passes the reference on.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -131,7 +131,7 @@ class AssignAdd(OperandOp[D]):
 
 
 class AssignSub(OperandOp[D]):
-    """The op `AssignSub`."""
+    """Decreases a reference variable by `value`, and passes the reference on."""
 
     __slots__ = ()
     OP_NAME = "AssignSub"
@@ -150,7 +150,7 @@ class AssignSub(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> AssignSub[T_Number_Quantized]:
-        """Builds the op `AssignSub`.
+        """Decreases a reference variable by `value`, and passes the reference on.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -177,7 +177,7 @@ class AssignSub(OperandOp[D]):
 
 
 class CountUpTo(OperandOp[D]):
-    """The op `CountUpTo`."""
+    """Adds 1 to a scalar reference variable and gives its old value, failing once that is `limit`."""
 
     __slots__ = ()
     OP_NAME = "CountUpTo"
@@ -190,7 +190,8 @@ class CountUpTo(OperandOp[D]):
     def create(
         scope: Scope, ref: Operand[T_Int32Or64], limit: int, *, name: str | None = None
     ) -> CountUpTo[T_Int32Or64]:
-        """Builds the op `CountUpTo`.
+        """Adds 1 to a scalar reference variable and gives its old value, failing once
+        that is `limit`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -212,7 +213,7 @@ class CountUpTo(OperandOp[D]):
 
 
 class DestroyTemporaryVariable(OperandOp[D]):
-    """The op `DestroyTemporaryVariable`."""
+    """Frees a reference variable from `TemporaryVariable`, and gives its last value."""
 
     __slots__ = ()
     OP_NAME = "DestroyTemporaryVariable"
@@ -229,7 +230,8 @@ class DestroyTemporaryVariable(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> DestroyTemporaryVariable[T_Any]:
-        """Builds the op `DestroyTemporaryVariable`.
+        """Frees a reference variable from `TemporaryVariable`, and gives its last
+        value.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -253,7 +255,7 @@ class DestroyTemporaryVariable(OperandOp[D]):
 
 
 class IsVariableInitialized(OperandOp[Bool]):
-    """The op `IsVariableInitialized`."""
+    """Tells whether a reference variable has been given a value."""
 
     __slots__ = ()
     OP_NAME = "IsVariableInitialized"
@@ -265,7 +267,7 @@ class IsVariableInitialized(OperandOp[Bool]):
     def create(
         scope: Scope, ref: Operand[Dtype_Any], *, name: str | None = None
     ) -> IsVariableInitialized:
-        """Builds the op `IsVariableInitialized`.
+        """Tells whether a reference variable has been given a value.
 
         Args:
             ref: A mutable tensor of dtype `dtype`.
@@ -289,7 +291,7 @@ class IsVariableInitialized(OperandOp[Bool]):
 
 
 class ResourceCountUpTo(OperandOp[D]):
-    """The op `ResourceCountUpTo`."""
+    """Adds 1 to a scalar resource variable and gives its old value, failing once that is `limit`."""
 
     __slots__ = ()
     OP_NAME = "ResourceCountUpTo"
@@ -308,7 +310,8 @@ class ResourceCountUpTo(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ResourceCountUpTo[T_Int32Or64]:
-        """Builds the stateful op `ResourceCountUpTo`.
+        """Adds 1 to a scalar resource variable and gives its old value, failing once
+        that is `limit`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceCountUpTo
         """
@@ -328,7 +331,7 @@ class ResourceCountUpTo(OperandOp[D]):
 
 
 class ResourceScatterNdAdd(NoOutputOp):
-    """The op `ResourceScatterNdAdd`."""
+    """Adds `updates` to a resource variable's elements or slices at given coordinates."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdAdd"
@@ -351,7 +354,8 @@ class ResourceScatterNdAdd(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdAdd:
-        """Builds the stateful op `ResourceScatterNdAdd`.
+        """Adds `updates` to a resource variable's elements or slices at given
+        coordinates.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdAdd
         """
@@ -369,7 +373,7 @@ class ResourceScatterNdAdd(NoOutputOp):
 
 
 class ResourceScatterNdMax(NoOutputOp):
-    """The op `ResourceScatterNdMax`."""
+    """Raises a resource variable's elements or slices at given coordinates to at least `updates` (a maximum)."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdMax"
@@ -392,7 +396,8 @@ class ResourceScatterNdMax(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMax:
-        """Builds the stateful op `ResourceScatterNdMax`.
+        """Raises a resource variable's elements or slices at given coordinates to at
+        least `updates` (a maximum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdMax
         """
@@ -410,7 +415,7 @@ class ResourceScatterNdMax(NoOutputOp):
 
 
 class ResourceScatterNdMin(NoOutputOp):
-    """The op `ResourceScatterNdMin`."""
+    """Lowers a resource variable's elements or slices at given coordinates to at most `updates` (a minimum)."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdMin"
@@ -433,7 +438,8 @@ class ResourceScatterNdMin(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdMin:
-        """Builds the stateful op `ResourceScatterNdMin`.
+        """Lowers a resource variable's elements or slices at given coordinates to at
+        most `updates` (a minimum).
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdMin
         """
@@ -451,7 +457,7 @@ class ResourceScatterNdMin(NoOutputOp):
 
 
 class ResourceScatterNdSub(NoOutputOp):
-    """The op `ResourceScatterNdSub`."""
+    """Subtracts `updates` from a resource variable's elements or slices at given coordinates."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdSub"
@@ -474,7 +480,8 @@ class ResourceScatterNdSub(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdSub:
-        """Builds the stateful op `ResourceScatterNdSub`.
+        """Subtracts `updates` from a resource variable's elements or slices at given
+        coordinates.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdSub
         """
@@ -492,7 +499,7 @@ class ResourceScatterNdSub(NoOutputOp):
 
 
 class ResourceScatterNdUpdate(NoOutputOp):
-    """The op `ResourceScatterNdUpdate`."""
+    """Overwrites a resource variable's elements or slices at given coordinates with `updates`."""
 
     __slots__ = ()
     OP_NAME = "ResourceScatterNdUpdate"
@@ -515,7 +522,8 @@ class ResourceScatterNdUpdate(NoOutputOp):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ResourceScatterNdUpdate:
-        """Builds the stateful op `ResourceScatterNdUpdate`.
+        """Overwrites a resource variable's elements or slices at given coordinates with
+        `updates`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceScatterNdUpdate
         """
@@ -533,7 +541,7 @@ class ResourceScatterNdUpdate(NoOutputOp):
 
 
 class ScatterAdd(OperandOp[D]):
-    """The op `ScatterAdd`."""
+    """Adds `updates` to the rows at `indices` of a reference variable."""
 
     __slots__ = ()
     OP_NAME = "ScatterAdd"
@@ -554,7 +562,7 @@ class ScatterAdd(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterAdd[T_Number_Quantized]:
-        """Builds the op `ScatterAdd`.
+        """Adds `updates` to the rows at `indices` of a reference variable.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -582,7 +590,7 @@ class ScatterAdd(OperandOp[D]):
 
 
 class ScatterDiv(OperandOp[D]):
-    """The op `ScatterDiv`."""
+    """Divides the rows at `indices` of a reference variable by `updates`."""
 
     __slots__ = ()
     OP_NAME = "ScatterDiv"
@@ -603,7 +611,7 @@ class ScatterDiv(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterDiv[T_Number_Quantized]:
-        """Builds the op `ScatterDiv`.
+        """Divides the rows at `indices` of a reference variable by `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -631,7 +639,7 @@ class ScatterDiv(OperandOp[D]):
 
 
 class ScatterMax(OperandOp[D]):
-    """The op `ScatterMax`."""
+    """Raises the rows at `indices` of a reference variable to at least `updates` (a maximum)."""
 
     __slots__ = ()
     OP_NAME = "ScatterMax"
@@ -652,7 +660,8 @@ class ScatterMax(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMax[T_Float_Int32Or64]:
-        """Builds the op `ScatterMax`.
+        """Raises the rows at `indices` of a reference variable to at least `updates` (a
+        maximum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -680,7 +689,7 @@ class ScatterMax(OperandOp[D]):
 
 
 class ScatterMin(OperandOp[D]):
-    """The op `ScatterMin`."""
+    """Lowers the rows at `indices` of a reference variable to at most `updates` (a minimum)."""
 
     __slots__ = ()
     OP_NAME = "ScatterMin"
@@ -701,7 +710,8 @@ class ScatterMin(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMin[T_Float_Int32Or64]:
-        """Builds the op `ScatterMin`.
+        """Lowers the rows at `indices` of a reference variable to at most `updates` (a
+        minimum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -729,7 +739,7 @@ class ScatterMin(OperandOp[D]):
 
 
 class ScatterMul(OperandOp[D]):
-    """The op `ScatterMul`."""
+    """Multiplies the rows at `indices` of a reference variable by `updates`."""
 
     __slots__ = ()
     OP_NAME = "ScatterMul"
@@ -750,7 +760,7 @@ class ScatterMul(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterMul[T_Number_Quantized]:
-        """Builds the op `ScatterMul`.
+        """Multiplies the rows at `indices` of a reference variable by `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -778,7 +788,7 @@ class ScatterMul(OperandOp[D]):
 
 
 class ScatterNdAdd(OperandOp[D]):
-    """The op `ScatterNdAdd`."""
+    """Adds `updates` to a reference variable's elements or slices at given coordinates."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdAdd"
@@ -801,7 +811,8 @@ class ScatterNdAdd(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdAdd[T_Number_Quantized]:
-        """Builds the op `ScatterNdAdd`.
+        """Adds `updates` to a reference variable's elements or slices at given
+        coordinates.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -830,7 +841,7 @@ class ScatterNdAdd(OperandOp[D]):
 
 
 class ScatterNdMax(OperandOp[D]):
-    """The op `ScatterNdMax`."""
+    """Raises a reference variable's elements or slices at given coordinates to at least `updates` (a maximum)."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdMax"
@@ -853,7 +864,8 @@ class ScatterNdMax(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMax[T_Number_Quantized]:
-        """Builds the op `ScatterNdMax`.
+        """Raises a reference variable's elements or slices at given coordinates to at
+        least `updates` (a maximum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -882,7 +894,7 @@ class ScatterNdMax(OperandOp[D]):
 
 
 class ScatterNdMin(OperandOp[D]):
-    """The op `ScatterNdMin`."""
+    """Lowers a reference variable's elements or slices at given coordinates to at most `updates` (a minimum)."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdMin"
@@ -905,7 +917,8 @@ class ScatterNdMin(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdMin[T_Number_Quantized]:
-        """Builds the op `ScatterNdMin`.
+        """Lowers a reference variable's elements or slices at given coordinates to at
+        most `updates` (a minimum).
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -934,7 +947,7 @@ class ScatterNdMin(OperandOp[D]):
 
 
 class ScatterNdSub(OperandOp[D]):
-    """The op `ScatterNdSub`."""
+    """Subtracts `updates` from a reference variable's elements or slices at given coordinates."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdSub"
@@ -957,7 +970,8 @@ class ScatterNdSub(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdSub[T_Number_Quantized]:
-        """Builds the op `ScatterNdSub`.
+        """Subtracts `updates` from a reference variable's elements or slices at given
+        coordinates.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -986,7 +1000,7 @@ class ScatterNdSub(OperandOp[D]):
 
 
 class ScatterNdUpdate(OperandOp[D]):
-    """The op `ScatterNdUpdate`."""
+    """Overwrites a reference variable's elements or slices at given coordinates with `updates`."""
 
     __slots__ = ()
     OP_NAME = "ScatterNdUpdate"
@@ -1009,7 +1023,8 @@ class ScatterNdUpdate(OperandOp[D]):
         bad_indices_policy: str | bytes = "",
         name: str | None = None,
     ) -> ScatterNdUpdate[T_Any]:
-        """Builds the op `ScatterNdUpdate`.
+        """Overwrites a reference variable's elements or slices at given coordinates
+        with `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -1038,7 +1053,7 @@ class ScatterNdUpdate(OperandOp[D]):
 
 
 class ScatterSub(OperandOp[D]):
-    """The op `ScatterSub`."""
+    """Subtracts `updates` from the rows at `indices` of a reference variable."""
 
     __slots__ = ()
     OP_NAME = "ScatterSub"
@@ -1059,7 +1074,7 @@ class ScatterSub(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ScatterSub[T_Number_Quantized]:
-        """Builds the op `ScatterSub`.
+        """Subtracts `updates` from the rows at `indices` of a reference variable.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -1087,7 +1102,7 @@ class ScatterSub(OperandOp[D]):
 
 
 class ScatterUpdate(OperandOp[D]):
-    """The op `ScatterUpdate`."""
+    """Overwrites the rows at `indices` of a reference variable with `updates`."""
 
     __slots__ = ()
     OP_NAME = "ScatterUpdate"
@@ -1108,7 +1123,7 @@ class ScatterUpdate(OperandOp[D]):
         use_locking: bool = True,
         name: str | None = None,
     ) -> ScatterUpdate[T_Any]:
-        """Builds the op `ScatterUpdate`.
+        """Overwrites the rows at `indices` of a reference variable with `updates`.
 
         Args:
             ref: A mutable tensor of dtype `T`.
@@ -1136,7 +1151,7 @@ class ScatterUpdate(OperandOp[D]):
 
 
 class TemporaryVariable(OperandOp[D]):
-    """The op `TemporaryVariable`."""
+    """Creates a reference variable that lasts for only one run of the graph."""
 
     __slots__ = ()
     OP_NAME = "TemporaryVariable"
@@ -1155,7 +1170,7 @@ class TemporaryVariable(OperandOp[D]):
         var_name: str | bytes = "",
         name: str | None = None,
     ) -> TemporaryVariable[Dtype_Any]:
-        """Builds the stateful op `TemporaryVariable`.
+        """Creates a reference variable that lasts for only one run of the graph.
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1178,7 +1193,7 @@ class TemporaryVariable(OperandOp[D]):
 
 
 class Variable(OperandOp[D]):
-    """The op `Variable`."""
+    """Creates a reference variable whose shape attr cannot tell a scalar from unknown; use `VariableV2`."""
 
     __slots__ = ()
     OP_NAME = "Variable"
@@ -1199,7 +1214,8 @@ class Variable(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> Variable[Dtype_Any]:
-        """Builds the stateful op `Variable`.
+        """Creates a reference variable whose shape attr cannot tell a scalar from
+        unknown; use `VariableV2`.
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.
@@ -1223,7 +1239,7 @@ class Variable(OperandOp[D]):
 
 
 class VariableV2(OperandOp[D]):
-    """The op `VariableV2`."""
+    """Creates a reference (TensorFlow 1) variable, which keeps its value between runs."""
 
     __slots__ = ()
     OP_NAME = "VariableV2"
@@ -1244,7 +1260,8 @@ class VariableV2(OperandOp[D]):
         shared_name: str | bytes = "",
         name: str | None = None,
     ) -> VariableV2[Dtype_Any]:
-        """Builds the stateful op `VariableV2`.
+        """Creates a reference (TensorFlow 1) variable, which keeps its value between
+        runs.
 
         Outputs:
             ref: A mutable tensor of dtype `dtype`.

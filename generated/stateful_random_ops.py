@@ -39,7 +39,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class NonDeterministicInts(OperandOp[D]):
-    """The op `NonDeterministicInts`."""
+    """Draws random integers from the operating system, which no seed can reproduce."""
 
     __slots__ = ()
     OP_NAME = "NonDeterministicInts"
@@ -56,7 +56,7 @@ class NonDeterministicInts(OperandOp[D]):
         dtype: type[Dtype_Any_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> NonDeterministicInts[Dtype_Any_default_Int64]:
-        """Builds the stateful op `NonDeterministicInts`.
+        """Draws random integers from the operating system, which no seed can reproduce.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -78,7 +78,7 @@ class NonDeterministicInts(OperandOp[D]):
 
 
 class RngReadAndSkip(OperandOp[Int64]):
-    """The op `RngReadAndSkip`."""
+    """Moves a random generator's state variable on by `delta` draws, and gives its earlier state."""
 
     __slots__ = ()
     OP_NAME = "RngReadAndSkip"
@@ -97,7 +97,8 @@ class RngReadAndSkip(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> RngReadAndSkip:
-        """Builds the stateful op `RngReadAndSkip`.
+        """Moves a random generator's state variable on by `delta` draws, and gives its
+        earlier state.
 
         Outputs:
             value: A tensor of int64.
@@ -120,7 +121,7 @@ class RngReadAndSkip(OperandOp[Int64]):
 
 
 class RngSkip(NoOutputOp):
-    """The op `RngSkip`."""
+    """Moves a random generator's state variable on by `delta` draws, giving nothing back."""
 
     __slots__ = ()
     OP_NAME = "RngSkip"
@@ -139,7 +140,8 @@ class RngSkip(NoOutputOp):
         *,
         name: str | None = None,
     ) -> RngSkip:
-        """Builds the stateful op `RngSkip`.
+        """Moves a random generator's state variable on by `delta` draws, giving nothing
+        back.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RngSkip
         """
@@ -154,7 +156,7 @@ class RngSkip(NoOutputOp):
 
 
 class StatefulRandomBinomial(OperandOp[D]):
-    """The op `StatefulRandomBinomial`."""
+    """Draws random binomial counts, advancing a generator's state variable."""
 
     __slots__ = ()
     OP_NAME = "StatefulRandomBinomial"
@@ -179,7 +181,7 @@ class StatefulRandomBinomial(OperandOp[D]):
         dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> StatefulRandomBinomial[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
-        """Builds the stateful op `StatefulRandomBinomial`.
+        """Draws random binomial counts, advancing a generator's state variable.
 
         Dtypes:
             T: Literals are float64 if they fit.
@@ -205,7 +207,7 @@ class StatefulRandomBinomial(OperandOp[D]):
 
 
 class StatefulStandardNormal(OperandOp[D]):
-    """The op `StatefulStandardNormal`."""
+    """Draws standard normal floats from a state variable by Philox, and is removed; use `StatefulStandardNormalV2`."""
 
     __slots__ = ()
     OP_NAME = "StatefulStandardNormal"
@@ -227,7 +229,8 @@ class StatefulStandardNormal(OperandOp[D]):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormal[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulStandardNormal`.
+        """Draws standard normal floats from a state variable by Philox, and is removed;
+        use `StatefulStandardNormalV2`.
 
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
@@ -252,7 +255,7 @@ class StatefulStandardNormal(OperandOp[D]):
 
 
 class StatefulStandardNormalV2(OperandOp[D]):
-    """The op `StatefulStandardNormalV2`."""
+    """Draws random standard normal floats, advancing a generator's state variable."""
 
     __slots__ = ()
     OP_NAME = "StatefulStandardNormalV2"
@@ -273,7 +276,7 @@ class StatefulStandardNormalV2(OperandOp[D]):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulStandardNormalV2[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulStandardNormalV2`.
+        """Draws random standard normal floats, advancing a generator's state variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -299,7 +302,7 @@ class StatefulStandardNormalV2(OperandOp[D]):
 
 
 class StatefulTruncatedNormal(OperandOp[D]):
-    """The op `StatefulTruncatedNormal`."""
+    """Draws random standard normal floats within 2 of zero, advancing a generator's state variable."""
 
     __slots__ = ()
     OP_NAME = "StatefulTruncatedNormal"
@@ -320,7 +323,8 @@ class StatefulTruncatedNormal(OperandOp[D]):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulTruncatedNormal[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulTruncatedNormal`.
+        """Draws random standard normal floats within 2 of zero, advancing a generator's
+        state variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -344,7 +348,7 @@ class StatefulTruncatedNormal(OperandOp[D]):
 
 
 class StatefulUniform(OperandOp[D]):
-    """The op `StatefulUniform`."""
+    """Draws random floats uniformly from [0, 1), advancing a generator's state variable."""
 
     __slots__ = ()
     OP_NAME = "StatefulUniform"
@@ -365,7 +369,8 @@ class StatefulUniform(OperandOp[D]):
         dtype: type[Dtype_Any_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatefulUniform[Dtype_Any_default_Float32]:
-        """Builds the stateful op `StatefulUniform`.
+        """Draws random floats uniformly from [0, 1), advancing a generator's state
+        variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -389,7 +394,7 @@ class StatefulUniform(OperandOp[D]):
 
 
 class StatefulUniformFullInt(OperandOp[D]):
-    """The op `StatefulUniformFullInt`."""
+    """Draws random integers from their dtype's whole range, advancing a generator's state variable."""
 
     __slots__ = ()
     OP_NAME = "StatefulUniformFullInt"
@@ -410,7 +415,8 @@ class StatefulUniformFullInt(OperandOp[D]):
         dtype: type[Dtype_Any_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatefulUniformFullInt[Dtype_Any_default_UInt64]:
-        """Builds the stateful op `StatefulUniformFullInt`.
+        """Draws random integers from their dtype's whole range, advancing a generator's
+        state variable.
 
         Dtypes:
             shape_dtype: Literals are int64 if they fit.
@@ -434,7 +440,7 @@ class StatefulUniformFullInt(OperandOp[D]):
 
 
 class StatefulUniformInt(OperandOp[D]):
-    """The op `StatefulUniformInt`."""
+    """Draws random integers from [`minval`, `maxval`), advancing a generator's state variable."""
 
     __slots__ = ()
     OP_NAME = "StatefulUniformInt"
@@ -457,7 +463,8 @@ class StatefulUniformInt(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatefulUniformInt[Dtype_Any]:
-        """Builds the stateful op `StatefulUniformInt`.
+        """Draws random integers from [`minval`, `maxval`), advancing a generator's
+        state variable.
 
         Dtypes:
             dtype: Literals are int64 if they fit.

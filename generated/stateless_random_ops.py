@@ -46,7 +46,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class RandomIndexShuffle(OperandOp[D]):
-    """The op `RandomIndexShuffle`."""
+    """Tells where a seeded shuffle of 0 to `max_index` sends `index`, without building the shuffle."""
 
     __slots__ = ()
     OP_NAME = "RandomIndexShuffle"
@@ -67,7 +67,8 @@ class RandomIndexShuffle(OperandOp[D]):
         rounds: int = 4,
         name: str | None = None,
     ) -> RandomIndexShuffle[Dtype_Int32Or64_UInt32Or64]:
-        """Builds the op `RandomIndexShuffle`.
+        """Tells where a seeded shuffle of 0 to `max_index` sends `index`, without
+        building the shuffle.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomIndexShuffle
         """
@@ -88,7 +89,7 @@ class RandomIndexShuffle(OperandOp[D]):
 
 
 class StatelessMultinomial(OperandOp[D]):
-    """The op `StatelessMultinomial`."""
+    """Draws random class indices from each row of `logits`, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessMultinomial"
@@ -109,7 +110,7 @@ class StatelessMultinomial(OperandOp[D]):
         output_dtype: type[Output_dtype_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessMultinomial[Output_dtype_Int32Or64_default_Int64]:
-        """Builds the op `StatelessMultinomial`.
+        """Draws random class indices from each row of `logits`, as fixed by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -133,7 +134,7 @@ class StatelessMultinomial(OperandOp[D]):
 
 
 class StatelessParameterizedTruncatedNormal(OperandOp[D]):
-    """The op `StatelessParameterizedTruncatedNormal`."""
+    """Draws random normal values with given means, deviations and bounds, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessParameterizedTruncatedNormal"
@@ -158,7 +159,8 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessParameterizedTruncatedNormal[Dtype_Float16Or32Or64]:
-        """Builds the op `StatelessParameterizedTruncatedNormal`.
+        """Draws random normal values with given means, deviations and bounds, as fixed
+        by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -186,7 +188,7 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
 
 
 class StatelessRandomBinomial(OperandOp[D]):
-    """The op `StatelessRandomBinomial`."""
+    """Draws random binomial counts for `counts` trials with chances `probs`, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomBinomial"
@@ -209,7 +211,8 @@ class StatelessRandomBinomial(OperandOp[D]):
         dtype: type[Dtype_Float16Or32Or64_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> StatelessRandomBinomial[Dtype_Float16Or32Or64_Int32Or64_default_Int64]:
-        """Builds the op `StatelessRandomBinomial`.
+        """Draws random binomial counts for `counts` trials with chances `probs`, as
+        fixed by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -235,7 +238,7 @@ class StatelessRandomBinomial(OperandOp[D]):
 
 
 class StatelessRandomGammaV2(OperandOp[D]):
-    """The op `StatelessRandomGammaV2`."""
+    """Draws random values from gamma distributions of shape `alpha`, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGammaV2"
@@ -254,7 +257,8 @@ class StatelessRandomGammaV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV2[Dtype_Float16Or32Or64]:
-        """Builds the op `StatelessRandomGammaV2`.
+        """Draws random values from gamma distributions of shape `alpha`, as fixed by
+        `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -277,7 +281,7 @@ class StatelessRandomGammaV2(OperandOp[D]):
 
 
 class StatelessRandomGammaV3(OperandOp[D]):
-    """The op `StatelessRandomGammaV3`."""
+    """Draws random values from gamma distributions of shape `alpha`, as fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGammaV3"
@@ -300,7 +304,8 @@ class StatelessRandomGammaV3(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomGammaV3[Dtype_Float16Or32Or64]:
-        """Builds the op `StatelessRandomGammaV3`.
+        """Draws random values from gamma distributions of shape `alpha`, as fixed by
+        `key` and `counter`.
 
         Dtypes:
             shape_dtype: Literals are int32 if they fit.
@@ -325,7 +330,7 @@ class StatelessRandomGammaV3(OperandOp[D]):
 
 
 class StatelessRandomGetAlg(OperandOp[Int32]):
-    """The op `StatelessRandomGetAlg`."""
+    """Gives the id of the random number algorithm that suits the device."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomGetAlg"
@@ -333,7 +338,7 @@ class StatelessRandomGetAlg(OperandOp[Int32]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> StatelessRandomGetAlg:
-        """Builds the stateful op `StatelessRandomGetAlg`.
+        """Gives the id of the random number algorithm that suits the device.
 
         Outputs:
             alg: A tensor of int32.
@@ -353,7 +358,7 @@ class StatelessRandomGetAlg(OperandOp[Int32]):
 
 
 class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
-    """The op `StatelessRandomGetKeyCounter`."""
+    """Turns a seed of two integers into the `key` and `counter` that newer stateless random ops take."""
 
     OP_NAME = "StatelessRandomGetKeyCounter"
     __match_args__ = ("seed",)
@@ -364,14 +369,23 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
     def create(
         scope: Scope, seed: OperandLike[Tseed_Int32Or64], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounter:
-        """Builds the op `StatelessRandomGetKeyCounter`.
+        """Turns a seed of two integers into the `key` and `counter` that newer
+        stateless random ops take.
+
+        Args:
+            seed: A vector of two integers.
 
         Outputs:
-            key: A tensor of uint64.
-            counter: A tensor of uint64.
+            key: Shape [1]. A tensor of uint64.
+            counter: Shape [2]. A tensor of uint64.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
+
+        Example:
+            >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
+            >>> key.numpy().shape, counter.numpy().shape
+            ((1,), (2,))
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGetKeyCounter
         """
@@ -386,19 +400,19 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
 
     @property
     def key(self) -> Output[UInt64]:
-        """A tensor of uint64."""
+        """Shape [1]."""
         return self[0]
 
     @property
     def counter(self) -> Output[UInt64]:
-        """A tensor of uint64."""
+        """Shape [2]."""
         return self[1]
 
 
 class StatelessRandomGetKeyCounterAlg(
     TupleOp[Output[UInt64], Output[UInt64], Output[Int32]]
 ):
-    """The op `StatelessRandomGetKeyCounterAlg`."""
+    """Turns a seed into a `key`, a `counter` and the id of the device's random number algorithm."""
 
     OP_NAME = "StatelessRandomGetKeyCounterAlg"
     __match_args__ = ("seed",)
@@ -409,7 +423,8 @@ class StatelessRandomGetKeyCounterAlg(
     def create(
         scope: Scope, seed: OperandLike[Tseed_Int32Or64], *, name: str | None = None
     ) -> StatelessRandomGetKeyCounterAlg:
-        """Builds the op `StatelessRandomGetKeyCounterAlg`.
+        """Turns a seed into a `key`, a `counter` and the id of the device's random
+        number algorithm.
 
         Outputs:
             key: A tensor of uint64.
@@ -447,7 +462,7 @@ class StatelessRandomGetKeyCounterAlg(
 
 
 class StatelessRandomNormal(OperandOp[D]):
-    """The op `StatelessRandomNormal`."""
+    """Draws random standard normal (Gaussian) floats, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomNormal"
@@ -466,7 +481,7 @@ class StatelessRandomNormal(OperandOp[D]):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormal[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomNormal`.
+        """Draws random standard normal (Gaussian) floats, as fixed by `seed`.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -490,7 +505,7 @@ class StatelessRandomNormal(OperandOp[D]):
 
 
 class StatelessRandomNormalV2(OperandOp[D]):
-    """The op `StatelessRandomNormalV2`."""
+    """Draws random standard normal (Gaussian) floats, as fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomNormalV2"
@@ -513,10 +528,27 @@ class StatelessRandomNormalV2(OperandOp[D]):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomNormalV2[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomNormalV2`.
+        """Draws random standard normal (Gaussian) floats, as fixed by `key` and
+        `counter`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            key: Shape [1], from `StatelessRandomGetKeyCounter`.
+            counter: Shape [2], from the same op.
+            alg: A scalar: 1 for Philox, 2 for ThreeFry (XLA only), 3 to let the device
+                choose.
+            dtype: The dtype of the result.
+
+        Outputs:
+            output: The same values whenever the inputs are the same.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
+            >>> ops.stateless_random_normal_v2([4], key, counter, 3).numpy().shape
+            (4,)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomNormalV2
         """
@@ -533,12 +565,12 @@ class StatelessRandomNormalV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The same values whenever the inputs are the same."""
         return self.op.outputs[0]
 
 
 class StatelessRandomPoisson(OperandOp[D]):
-    """The op `StatelessRandomPoisson`."""
+    """Draws random Poisson counts with rates `lam`, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomPoisson"
@@ -559,7 +591,7 @@ class StatelessRandomPoisson(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomPoisson[Dtype_Float16Or32Or64_Int32Or64]:
-        """Builds the op `StatelessRandomPoisson`.
+        """Draws random Poisson counts with rates `lam`, as fixed by `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -583,7 +615,7 @@ class StatelessRandomPoisson(OperandOp[D]):
 
 
 class StatelessRandomUniform(OperandOp[D]):
-    """The op `StatelessRandomUniform`."""
+    """Draws random floats uniformly from [0, 1), as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniform"
@@ -602,11 +634,25 @@ class StatelessRandomUniform(OperandOp[D]):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniform[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomUniform`.
+        """Draws random floats uniformly from [0, 1), as fixed by `seed`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            seed: A vector of two integers.
+            dtype: The dtype of the result.
+
+        Outputs:
+            output: The same values whenever the inputs are the same.
 
         Dtypes:
             T: Literals are int32 if they fit.
             Tseed: Literals are int64 if they fit.
+
+        Example:
+            >>> first = ops.stateless_random_uniform([3], [1, 2]).numpy()
+            >>> again = ops.stateless_random_uniform([3], [1, 2]).numpy()
+            >>> np.array_equal(first, again)
+            True
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniform
         """
@@ -621,12 +667,12 @@ class StatelessRandomUniform(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The same values whenever the inputs are the same."""
         return self.op.outputs[0]
 
 
 class StatelessRandomUniformFullInt(OperandOp[D]):
-    """The op `StatelessRandomUniformFullInt`."""
+    """Draws random integers from their dtype's whole range, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformFullInt"
@@ -645,7 +691,7 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
         dtype: type[Dtype_Int32Or64_UInt32Or64_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullInt[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
-        """Builds the op `StatelessRandomUniformFullInt`.
+        """Draws random integers from their dtype's whole range, as fixed by `seed`.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -671,7 +717,7 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
 
 
 class StatelessRandomUniformFullIntV2(OperandOp[D]):
-    """The op `StatelessRandomUniformFullIntV2`."""
+    """Draws random integers from their dtype's whole range, as fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformFullIntV2"
@@ -694,7 +740,8 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
         dtype: type[Dtype_Int32Or64_UInt32Or64_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> StatelessRandomUniformFullIntV2[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
-        """Builds the op `StatelessRandomUniformFullIntV2`.
+        """Draws random integers from their dtype's whole range, as fixed by `key` and
+        `counter`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -721,7 +768,7 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
 
 
 class StatelessRandomUniformInt(OperandOp[D]):
-    """The op `StatelessRandomUniformInt`."""
+    """Draws random integers uniformly from [`minval`, `maxval`), as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformInt"
@@ -742,7 +789,8 @@ class StatelessRandomUniformInt(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformInt[Dtype_Int32Or64]:
-        """Builds the op `StatelessRandomUniformInt`.
+        """Draws random integers uniformly from [`minval`, `maxval`), as fixed by
+        `seed`.
 
         Dtypes:
             Tseed: Literals are int64 if they fit.
@@ -768,7 +816,7 @@ class StatelessRandomUniformInt(OperandOp[D]):
 
 
 class StatelessRandomUniformIntV2(OperandOp[D]):
-    """The op `StatelessRandomUniformIntV2`."""
+    """Draws random integers uniformly from [`minval`, `maxval`), as fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformIntV2"
@@ -793,7 +841,8 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessRandomUniformIntV2[Dtype_Int32Or64_UInt32Or64]:
-        """Builds the op `StatelessRandomUniformIntV2`.
+        """Draws random integers uniformly from [`minval`, `maxval`), as fixed by `key`
+        and `counter`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
@@ -821,7 +870,7 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
 
 
 class StatelessRandomUniformV2(OperandOp[D]):
-    """The op `StatelessRandomUniformV2`."""
+    """Draws random floats uniformly from [0, 1), as fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessRandomUniformV2"
@@ -844,10 +893,26 @@ class StatelessRandomUniformV2(OperandOp[D]):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessRandomUniformV2[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessRandomUniformV2`.
+        """Draws random floats uniformly from [0, 1), as fixed by `key` and `counter`.
+
+        Args:
+            shape: The sizes of the result, as a vector.
+            key: Shape [1], from `StatelessRandomGetKeyCounter`.
+            counter: Shape [2], from the same op.
+            alg: A scalar: 1 for Philox, 2 for ThreeFry (XLA only), 3 to let the device
+                choose.
+            dtype: The dtype of the result.
+
+        Outputs:
+            output: The same values whenever the inputs are the same.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
+            >>> ops.stateless_random_uniform_v2([4], key, counter, 3).numpy().shape
+            (4,)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformV2
         """
@@ -866,12 +931,12 @@ class StatelessRandomUniformV2(OperandOp[D]):
 
     @property
     def output(self) -> Output[D]:
-        """A tensor of dtype `dtype`."""
+        """The same values whenever the inputs are the same."""
         return self.op.outputs[0]
 
 
 class StatelessShuffle(OperandOp[D]):
-    """The op `StatelessShuffle`."""
+    """Puts the rows of a tensor in a random order that is fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessShuffle"
@@ -892,7 +957,8 @@ class StatelessShuffle(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> StatelessShuffle[T_Any]:
-        """Builds the op `StatelessShuffle`.
+        """Puts the rows of a tensor in a random order that is fixed by `key` and
+        `counter`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessShuffle
         """
@@ -913,7 +979,7 @@ class StatelessShuffle(OperandOp[D]):
 
 
 class StatelessTruncatedNormal(OperandOp[D]):
-    """The op `StatelessTruncatedNormal`."""
+    """Draws random standard normal floats within 2 of zero, as fixed by `seed`."""
 
     __slots__ = ()
     OP_NAME = "StatelessTruncatedNormal"
@@ -932,7 +998,7 @@ class StatelessTruncatedNormal(OperandOp[D]):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormal[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessTruncatedNormal`.
+        """Draws random standard normal floats within 2 of zero, as fixed by `seed`.
 
         Dtypes:
             T: Literals are int32 if they fit.
@@ -958,7 +1024,7 @@ class StatelessTruncatedNormal(OperandOp[D]):
 
 
 class StatelessTruncatedNormalV2(OperandOp[D]):
-    """The op `StatelessTruncatedNormalV2`."""
+    """Draws random standard normal floats within 2 of zero, as fixed by `key` and `counter`."""
 
     __slots__ = ()
     OP_NAME = "StatelessTruncatedNormalV2"
@@ -981,7 +1047,8 @@ class StatelessTruncatedNormalV2(OperandOp[D]):
         dtype: type[Dtype_Float_default_Float32 | Float32] = Float32,
         name: str | None = None,
     ) -> StatelessTruncatedNormalV2[Dtype_Float_default_Float32]:
-        """Builds the op `StatelessTruncatedNormalV2`.
+        """Draws random standard normal floats within 2 of zero, as fixed by `key` and
+        `counter`.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.

@@ -38,7 +38,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AsString(OperandOp[String]):
-    """The op `AsString`."""
+    """Formats each number or boolean as a string, with a chosen precision and width."""
 
     __slots__ = ()
     OP_NAME = "AsString"
@@ -63,10 +63,25 @@ class AsString(OperandOp[String]):
         fill: str | bytes = "",
         name: str | None = None,
     ) -> AsString:
-        """Builds the op `AsString`.
+        """Formats each number or boolean as a string, with a chosen precision and
+        width.
+
+        Args:
+            input: Values of any shape.
+            precision: The digits after the point, for floats; -1 means six.
+            scientific: Whether floats have an exponent.
+            shortest: Whether floats take the shorter of the two notations.
+            width: The least length, reached by padding on the left; -1 for none.
+            fill: "0" pads with zeros; empty pads with spaces.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.as_string([3.14159, 2.0], precision=2).numpy().tolist()
+            [b'3.14', b'2.00']
+            >>> ops.as_string([7], width=3, fill="0").numpy().tolist()
+            [b'007']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AsString
         """
@@ -86,12 +101,12 @@ class AsString(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class DecodeBase64(OperandOp[String]):
-    """The op `DecodeBase64`."""
+    """Decodes each string from URL-safe base64, with or without padding."""
 
     __slots__ = ()
     OP_NAME = "DecodeBase64"
@@ -103,7 +118,7 @@ class DecodeBase64(OperandOp[String]):
     def create(
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> DecodeBase64:
-        """Builds the op `DecodeBase64`.
+        """Decodes each string from URL-safe base64, with or without padding.
 
         Outputs:
             output: A tensor of string.
@@ -124,7 +139,7 @@ class DecodeBase64(OperandOp[String]):
 
 
 class EncodeBase64(OperandOp[String]):
-    """The op `EncodeBase64`."""
+    """Encodes each string as URL-safe base64, which has `-` and `_` for `+` and `/`."""
 
     __slots__ = ()
     OP_NAME = "EncodeBase64"
@@ -141,7 +156,8 @@ class EncodeBase64(OperandOp[String]):
         pad: bool = False,
         name: str | None = None,
     ) -> EncodeBase64:
-        """Builds the op `EncodeBase64`.
+        """Encodes each string as URL-safe base64, which has `-` and `_` for `+` and
+        `/`.
 
         Outputs:
             output: A tensor of string.
@@ -164,7 +180,7 @@ class EncodeBase64(OperandOp[String]):
 
 
 class ReduceJoin(OperandOp[String]):
-    """The op `ReduceJoin`."""
+    """Concatenates the strings along axes of one tensor, with `separator` between them."""
 
     __slots__ = ()
     OP_NAME = "ReduceJoin"
@@ -185,10 +201,22 @@ class ReduceJoin(OperandOp[String]):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> ReduceJoin:
-        """Builds the op `ReduceJoin`.
+        """Concatenates the strings along axes of one tensor, with `separator` between
+        them.
+
+        Args:
+            inputs: Strings of any shape.
+            reduction_indices: The axis or axes to join along.
+            keep_dims: Whether those axes stay, with size 1.
+            separator: What goes between the parts.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the remaining axes. A tensor of string.
+
+        Example:
+            >>> words = [["a", "b"], ["c", "d"]]
+            >>> ops.reduce_join(words, 1, separator=" ").numpy().tolist()
+            [b'a b', b'c d']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReduceJoin
         """
@@ -205,12 +233,12 @@ class ReduceJoin(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the remaining axes."""
         return self.op.outputs[0]
 
 
 class RegexFullMatch(OperandOp[Bool]):
-    """The op `RegexFullMatch`."""
+    """Tells whether each whole string matches a regular expression that is given as a tensor."""
 
     __slots__ = ()
     OP_NAME = "RegexFullMatch"
@@ -227,10 +255,19 @@ class RegexFullMatch(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> RegexFullMatch:
-        """Builds the op `RegexFullMatch`.
+        """Tells whether each whole string matches a regular expression that is given as
+        a tensor.
+
+        Args:
+            input: Strings of any shape.
+            pattern: A scalar regular expression in RE2 syntax.
 
         Outputs:
-            output: A tensor of bool.
+            output: It has the shape of `input`. A tensor of bool.
+
+        Example:
+            >>> ops.regex_full_match(["42", "42nd"], "[0-9]+").numpy().tolist()
+            [True, False]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RegexFullMatch
         """
@@ -244,12 +281,12 @@ class RegexFullMatch(OperandOp[Bool]):
 
     @property
     def output(self) -> Output[Bool]:
-        """A tensor of bool."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class RegexReplace(OperandOp[String]):
-    """The op `RegexReplace`."""
+    """Substitutes `rewrite` for matches of a regular expression, both given as tensors."""
 
     __slots__ = ()
     OP_NAME = "RegexReplace"
@@ -270,7 +307,8 @@ class RegexReplace(OperandOp[String]):
         replace_global: bool = True,
         name: str | None = None,
     ) -> RegexReplace:
-        """Builds the op `RegexReplace`.
+        """Substitutes `rewrite` for matches of a regular expression, both given as
+        tensors.
 
         Outputs:
             output: A tensor of string.
@@ -295,7 +333,7 @@ class RegexReplace(OperandOp[String]):
 
 
 class StaticRegexFullMatch(OperandOp[Bool]):
-    """The op `StaticRegexFullMatch`."""
+    """Tells whether each whole string matches a regular expression that is given as an attr."""
 
     __slots__ = ()
     OP_NAME = "StaticRegexFullMatch"
@@ -312,7 +350,8 @@ class StaticRegexFullMatch(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> StaticRegexFullMatch:
-        """Builds the op `StaticRegexFullMatch`.
+        """Tells whether each whole string matches a regular expression that is given as
+        an attr.
 
         Outputs:
             output: A tensor of bool.
@@ -334,7 +373,7 @@ class StaticRegexFullMatch(OperandOp[Bool]):
 
 
 class StaticRegexReplace(OperandOp[String]):
-    """The op `StaticRegexReplace`."""
+    """Substitutes `rewrite` for matches of a regular expression, both given as attrs."""
 
     __slots__ = ()
     OP_NAME = "StaticRegexReplace"
@@ -355,10 +394,21 @@ class StaticRegexReplace(OperandOp[String]):
         replace_global: bool = True,
         name: str | None = None,
     ) -> StaticRegexReplace:
-        """Builds the op `StaticRegexReplace`.
+        """Substitutes `rewrite` for matches of a regular expression, both given as
+        attrs.
+
+        Args:
+            input: Strings of any shape.
+            pattern: A regular expression in RE2 syntax.
+            rewrite: The new text, in which `\\1` to `\\9` stand for groups.
+            replace_global: Whether to replace every match, or only the first.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.static_regex_replace(["a1b22"], "[0-9]+", "#").numpy().tolist()
+            [b'a#b#']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StaticRegexReplace
         """
@@ -375,12 +425,12 @@ class StaticRegexReplace(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class StringFormat(OperandOp[String]):
-    """The op `StringFormat`."""
+    """Builds one string by printing tensors into the placeholders of `template`."""
 
     __slots__ = ()
     OP_NAME = "StringFormat"
@@ -401,13 +451,20 @@ class StringFormat(OperandOp[String]):
         summarize: int = 3,
         name: str | None = None,
     ) -> StringFormat:
-        """Builds the op `StringFormat`.
+        """Builds one string by printing tensors into the placeholders of `template`.
 
         Args:
-            inputs: A list of tensors of dtypes `T`.
+            inputs: One tensor for each placeholder. A list of tensors of dtypes `T`.
+            template: The text around the tensors.
+            placeholder: What marks a tensor's place in `template`.
+            summarize: How many entries to show at each end of an axis; -1 for all.
 
         Outputs:
-            output: A tensor of string.
+            output: A scalar. A tensor of string.
+
+        Example:
+            >>> ops.string_format([[1, 2]], template="x = %s").numpy().item()
+            b'x = [1 2]'
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringFormat
         """
@@ -423,12 +480,12 @@ class StringFormat(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """A scalar."""
         return self.op.outputs[0]
 
 
 class StringJoin(OperandOp[String]):
-    """The op `StringJoin`."""
+    """Concatenates several string tensors element by element, with `separator` between them."""
 
     __slots__ = ()
     OP_NAME = "StringJoin"
@@ -445,13 +502,20 @@ class StringJoin(OperandOp[String]):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> StringJoin:
-        """Builds the op `StringJoin`.
+        """Concatenates several string tensors element by element, with `separator`
+        between them.
 
         Args:
-            inputs: A list of `N` tensors of string.
+            inputs: Tensors of one shape; scalars among them are broadcast. A list of
+                `N` tensors of string.
+            separator: What goes between the parts.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the inputs' shape. A tensor of string.
+
+        Example:
+            >>> ops.string_join([["a", "b"], "txt"], separator=".").numpy().tolist()
+            [b'a.txt', b'b.txt']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringJoin
         """
@@ -465,12 +529,12 @@ class StringJoin(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the inputs' shape."""
         return self.op.outputs[0]
 
 
 class StringLength(OperandOp[Int32]):
-    """The op `StringLength`."""
+    """Measures the length of each string, in bytes or in UTF-8 characters."""
 
     __slots__ = ()
     OP_NAME = "StringLength"
@@ -487,10 +551,20 @@ class StringLength(OperandOp[Int32]):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> StringLength:
-        """Builds the op `StringLength`.
+        """Measures the length of each string, in bytes or in UTF-8 characters.
+
+        Args:
+            input: Strings of any shape.
+            unit: Whether to count bytes or UTF-8 characters.
 
         Outputs:
-            output: A tensor of int32.
+            output: It has the shape of `input`. A tensor of int32.
+
+        Example:
+            >>> ops.string_length(["caf\\xe9"]).numpy().tolist()
+            [5]
+            >>> ops.string_length(["caf\\xe9"], unit="UTF8_CHAR").numpy().tolist()
+            [4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringLength
         """
@@ -504,12 +578,12 @@ class StringLength(OperandOp[Int32]):
 
     @property
     def output(self) -> Output[Int32]:
-        """A tensor of int32."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class StringLower(OperandOp[String]):
-    """The op `StringLower`."""
+    """Converts each string to lower case, as ASCII or as UTF-8."""
 
     __slots__ = ()
     OP_NAME = "StringLower"
@@ -526,10 +600,18 @@ class StringLower(OperandOp[String]):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringLower:
-        """Builds the op `StringLower`.
+        """Converts each string to lower case, as ASCII or as UTF-8.
+
+        Args:
+            input: Strings of any shape.
+            encoding: "utf-8", or empty to change only ASCII letters.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.string_lower(["Hello", "OK"]).numpy().tolist()
+            [b'hello', b'ok']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringLower
         """
@@ -543,12 +625,12 @@ class StringLower(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class StringNGrams(TupleOp[Output[String], Output[D]]):
-    """The op `StringNGrams`."""
+    """Joins runs of neighbouring tokens in each row of a ragged tensor into n-grams."""
 
     OP_NAME = "StringNGrams"
     __match_args__ = ("data", "data_splits")
@@ -576,7 +658,8 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
         *,
         name: str | None = None,
     ) -> StringNGrams[Tsplits_Int32Or64]:
-        """Builds the op `StringNGrams`.
+        """Joins runs of neighbouring tokens in each row of a ragged tensor into
+        n-grams.
 
         Outputs:
             ngrams: A tensor of string.
@@ -613,7 +696,7 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
 
 
 class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
-    """The op `StringSplit`."""
+    """Splits strings into tokens at any one of the bytes in `delimiter`, giving a sparse tensor."""
 
     OP_NAME = "StringSplit"
     __match_args__ = ("input", "delimiter")
@@ -631,7 +714,8 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         skip_empty: bool = True,
         name: str | None = None,
     ) -> StringSplit:
-        """Builds the op `StringSplit`.
+        """Splits strings into tokens at any one of the bytes in `delimiter`, giving a
+        sparse tensor.
 
         Outputs:
             indices: A tensor of int64.
@@ -667,7 +751,7 @@ class StringSplit(TupleOp[Output[Int64], Output[String], Output[Int64]]):
 
 
 class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
-    """The op `StringSplitV2`."""
+    """Splits strings into tokens at the whole string `sep`, or at whitespace, giving a sparse tensor."""
 
     OP_NAME = "StringSplitV2"
     __match_args__ = ("input", "sep")
@@ -685,12 +769,24 @@ class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
         maxsplit: int = -1,
         name: str | None = None,
     ) -> StringSplitV2:
-        """Builds the op `StringSplitV2`.
+        """Splits strings into tokens at the whole string `sep`, or at whitespace,
+        giving a sparse tensor.
+
+        Args:
+            input: A vector of strings.
+            sep: A scalar. If empty, runs of whitespace split, and no token is empty.
+            maxsplit: If positive, the most cuts in each string.
 
         Outputs:
-            indices: A tensor of int64.
-            values: A tensor of string.
-            shape: A tensor of int64.
+            indices: Shape [tokens, 2]: each token's string, and its place in it. A
+                tensor of int64.
+            values: All the tokens, as a vector. A tensor of string.
+            shape: The number of strings, and the most tokens in any. A tensor of int64.
+
+        Example:
+            >>> split = ops.string_split_v2(["a,b", "c"], ",")
+            >>> split.values.numpy().tolist(), split.indices.numpy().tolist()
+            ([b'a', b'b', b'c'], [[0, 0], [0, 1], [1, 0]])
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringSplitV2
         """
@@ -705,22 +801,22 @@ class StringSplitV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
 
     @property
     def indices(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """Shape [tokens, 2]: each token's string, and its place in it."""
         return self[0]
 
     @property
     def values(self) -> Output[String]:
-        """A tensor of string."""
+        """All the tokens, as a vector."""
         return self[1]
 
     @property
     def shape(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """The number of strings, and the most tokens in any."""
         return self[2]
 
 
 class StringStrip(OperandOp[String]):
-    """The op `StringStrip`."""
+    """Trims the whitespace from both ends of each string."""
 
     __slots__ = ()
     OP_NAME = "StringStrip"
@@ -732,10 +828,17 @@ class StringStrip(OperandOp[String]):
     def create(
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> StringStrip:
-        """Builds the op `StringStrip`.
+        """Trims the whitespace from both ends of each string.
+
+        Args:
+            input: Strings of any shape.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the shape of `input`. A tensor of string.
+
+        Example:
+            >>> ops.string_strip(["  a b\\n"]).numpy().tolist()
+            [b'a b']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringStrip
         """
@@ -748,12 +851,12 @@ class StringStrip(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class StringToHashBucket(OperandOp[Int64]):
-    """The op `StringToHashBucket`."""
+    """Hashes each string to a bucket number with an older hash, which gives other buckets than `StringToHashBucketFast`."""
 
     __slots__ = ()
     OP_NAME = "StringToHashBucket"
@@ -770,7 +873,8 @@ class StringToHashBucket(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> StringToHashBucket:
-        """Builds the op `StringToHashBucket`.
+        """Hashes each string to a bucket number with an older hash, which gives other
+        buckets than `StringToHashBucketFast`.
 
         Args:
             num_buckets: At least 1.
@@ -795,7 +899,7 @@ class StringToHashBucket(OperandOp[Int64]):
 
 
 class StringToHashBucketFast(OperandOp[Int64]):
-    """The op `StringToHashBucketFast`."""
+    """Hashes each string to a number below `num_buckets`, with a quick hash that never changes."""
 
     __slots__ = ()
     OP_NAME = "StringToHashBucketFast"
@@ -812,13 +916,21 @@ class StringToHashBucketFast(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> StringToHashBucketFast:
-        """Builds the op `StringToHashBucketFast`.
+        """Hashes each string to a number below `num_buckets`, with a quick hash that
+        never changes.
 
         Args:
-            num_buckets: At least 1.
+            input: Strings of any shape.
+            num_buckets: How many buckets there are. At least 1.
 
         Outputs:
-            output: A tensor of int64.
+            output: It has the shape of `input`. A tensor of int64.
+
+        Example:
+            >>> words = ["cat", "dog", "cat"]
+            >>> a, b, c = ops.string_to_hash_bucket_fast(words, 1000).numpy()
+            >>> bool(a == c), bool(a == b)
+            (True, False)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringToHashBucketFast
         """
@@ -832,12 +944,12 @@ class StringToHashBucketFast(OperandOp[Int64]):
 
     @property
     def output(self) -> Output[Int64]:
-        """A tensor of int64."""
+        """It has the shape of `input`."""
         return self.op.outputs[0]
 
 
 class StringToHashBucketStrong(OperandOp[Int64]):
-    """The op `StringToHashBucketStrong`."""
+    """Hashes each string to a number below `num_buckets`, with a keyed hash that resists forced collisions."""
 
     __slots__ = ()
     OP_NAME = "StringToHashBucketStrong"
@@ -856,7 +968,8 @@ class StringToHashBucketStrong(OperandOp[Int64]):
         *,
         name: str | None = None,
     ) -> StringToHashBucketStrong:
-        """Builds the op `StringToHashBucketStrong`.
+        """Hashes each string to a number below `num_buckets`, with a keyed hash that
+        resists forced collisions.
 
         Args:
             num_buckets: At least 1.
@@ -884,7 +997,7 @@ class StringToHashBucketStrong(OperandOp[Int64]):
 
 
 class StringUpper(OperandOp[String]):
-    """The op `StringUpper`."""
+    """Converts each string to upper case, as ASCII or as UTF-8."""
 
     __slots__ = ()
     OP_NAME = "StringUpper"
@@ -901,7 +1014,7 @@ class StringUpper(OperandOp[String]):
         encoding: str | bytes = "",
         name: str | None = None,
     ) -> StringUpper:
-        """Builds the op `StringUpper`.
+        """Converts each string to upper case, as ASCII or as UTF-8.
 
         Outputs:
             output: A tensor of string.
@@ -923,7 +1036,7 @@ class StringUpper(OperandOp[String]):
 
 
 class Substr(OperandOp[String]):
-    """The op `Substr`."""
+    """Cuts from each string the substring of length `len` that starts at `pos`."""
 
     __slots__ = ()
     OP_NAME = "Substr"
@@ -944,10 +1057,21 @@ class Substr(OperandOp[String]):
         unit: Literal["BYTE", "UTF8_CHAR"] = "BYTE",
         name: str | None = None,
     ) -> Substr:
-        """Builds the op `Substr`.
+        """Cuts from each string the substring of length `len` that starts at `pos`.
+
+        Args:
+            input: Strings of any shape.
+            pos: Where to start, as a scalar or for each string; negative counts from
+                the end.
+            len: The most to take, in the shape of `pos`; negative takes the rest.
+            unit: Whether to count bytes or UTF-8 characters.
 
         Outputs:
-            output: A tensor of string.
+            output: It has the broadcast shape of `input` and `pos`. A tensor of string.
+
+        Example:
+            >>> ops.substr(["tensor", "op"], 1, 3).numpy().tolist()
+            [b'ens', b'p']
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Substr
         """
@@ -963,12 +1087,12 @@ class Substr(OperandOp[String]):
 
     @property
     def output(self) -> Output[String]:
-        """A tensor of string."""
+        """It has the broadcast shape of `input` and `pos`."""
         return self.op.outputs[0]
 
 
 class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
-    """The op `UnicodeDecode`."""
+    """Decodes strings into Unicode code points, as the row splits and values of a ragged tensor."""
 
     OP_NAME = "UnicodeDecode"
     __match_args__ = ("input",)
@@ -992,7 +1116,8 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecode[Tsplits_Int32Or64_default_Int64]:
-        """Builds the op `UnicodeDecode`.
+        """Decodes strings into Unicode code points, as the row splits and values of a
+        ragged tensor.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -1025,7 +1150,7 @@ class UnicodeDecode(TupleOp[Output[D], Output[Int32]]):
 
 
 class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]]):
-    """The op `UnicodeDecodeWithOffsets`."""
+    """Decodes strings into ragged Unicode code points, with the byte at which each one starts."""
 
     OP_NAME = "UnicodeDecodeWithOffsets"
     __match_args__ = ("input",)
@@ -1049,7 +1174,8 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
         Tsplits: type[Tsplits_Int32Or64_default_Int64 | Int64] = Int64,
         name: str | None = None,
     ) -> UnicodeDecodeWithOffsets[Tsplits_Int32Or64_default_Int64]:
-        """Builds the op `UnicodeDecodeWithOffsets`.
+        """Decodes strings into ragged Unicode code points, with the byte at which each
+        one starts.
 
         Outputs:
             row_splits: A tensor of dtype `Tsplits`.
@@ -1090,7 +1216,7 @@ class UnicodeDecodeWithOffsets(TupleOp[Output[D], Output[Int32], Output[Int64]])
 
 
 class UnicodeEncode(OperandOp[String]):
-    """The op `UnicodeEncode`."""
+    """Encodes each ragged row of Unicode code points as a UTF-8, UTF-16 or UTF-32 string."""
 
     __slots__ = ()
     OP_NAME = "UnicodeEncode"
@@ -1115,7 +1241,8 @@ class UnicodeEncode(OperandOp[String]):
         replacement_char: int = 65533,
         name: str | None = None,
     ) -> UnicodeEncode:
-        """Builds the op `UnicodeEncode`.
+        """Encodes each ragged row of Unicode code points as a UTF-8, UTF-16 or UTF-32
+        string.
 
         Outputs:
             output: A tensor of string.
@@ -1143,7 +1270,7 @@ class UnicodeEncode(OperandOp[String]):
 
 
 class UnicodeScript(OperandOp[Int32]):
-    """The op `UnicodeScript`."""
+    """Gives the ICU number of each code point's writing system, such as Latin or Cyrillic."""
 
     __slots__ = ()
     OP_NAME = "UnicodeScript"
@@ -1155,7 +1282,8 @@ class UnicodeScript(OperandOp[Int32]):
     def create(
         scope: Scope, input: OperandLike[Int32], *, name: str | None = None
     ) -> UnicodeScript:
-        """Builds the op `UnicodeScript`.
+        """Gives the ICU number of each code point's writing system, such as Latin or
+        Cyrillic.
 
         Outputs:
             output: A tensor of int32.
@@ -1176,7 +1304,7 @@ class UnicodeScript(OperandOp[Int32]):
 
 
 class UnicodeTranscode(OperandOp[String]):
-    """The op `UnicodeTranscode`."""
+    """Converts strings from one character encoding to UTF-8, UTF-16 or UTF-32."""
 
     __slots__ = ()
     OP_NAME = "UnicodeTranscode"
@@ -1203,7 +1331,7 @@ class UnicodeTranscode(OperandOp[String]):
         replace_control_characters: bool = False,
         name: str | None = None,
     ) -> UnicodeTranscode:
-        """Builds the op `UnicodeTranscode`.
+        """Converts strings from one character encoding to UTF-8, UTF-16 or UTF-32.
 
         Outputs:
             output: A tensor of string.
@@ -1230,7 +1358,7 @@ class UnicodeTranscode(OperandOp[String]):
 
 
 class UnsortedSegmentJoin(OperandOp[String]):
-    """The op `UnsortedSegmentJoin`."""
+    """Concatenates the strings that share a segment id, with `separator` between them."""
 
     __slots__ = ()
     OP_NAME = "UnsortedSegmentJoin"
@@ -1251,7 +1379,8 @@ class UnsortedSegmentJoin(OperandOp[String]):
         separator: str | bytes = "",
         name: str | None = None,
     ) -> UnsortedSegmentJoin:
-        """Builds the op `UnsortedSegmentJoin`.
+        """Concatenates the strings that share a segment id, with `separator` between
+        them.
 
         Outputs:
             output: A tensor of string.

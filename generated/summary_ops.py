@@ -29,7 +29,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class CloseSummaryWriter(NoOutputOp):
-    """The op `CloseSummaryWriter`."""
+    """Flushes a summary writer and frees it."""
 
     __slots__ = ()
     OP_NAME = "CloseSummaryWriter"
@@ -41,7 +41,7 @@ class CloseSummaryWriter(NoOutputOp):
     def create(
         scope: Scope, writer: Operand[Resource], *, name: str | None = None
     ) -> CloseSummaryWriter:
-        """Builds the stateful op `CloseSummaryWriter`.
+        """Flushes a summary writer and frees it.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CloseSummaryWriter
         """
@@ -54,7 +54,7 @@ class CloseSummaryWriter(NoOutputOp):
 
 
 class CreateSummaryDbWriter(NoOutputOp):
-    """The op `CreateSummaryDbWriter`."""
+    """Sets up a summary writer that records to a SQLite database."""
 
     __slots__ = ()
     OP_NAME = "CreateSummaryDbWriter"
@@ -77,7 +77,7 @@ class CreateSummaryDbWriter(NoOutputOp):
         *,
         name: str | None = None,
     ) -> CreateSummaryDbWriter:
-        """Builds the stateful op `CreateSummaryDbWriter`.
+        """Sets up a summary writer that records to a SQLite database.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CreateSummaryDbWriter
         """
@@ -94,7 +94,7 @@ class CreateSummaryDbWriter(NoOutputOp):
 
 
 class CreateSummaryFileWriter(NoOutputOp):
-    """The op `CreateSummaryFileWriter`."""
+    """Sets up a summary writer that records to a TensorBoard event file in `logdir`."""
 
     __slots__ = ()
     OP_NAME = "CreateSummaryFileWriter"
@@ -123,7 +123,8 @@ class CreateSummaryFileWriter(NoOutputOp):
         *,
         name: str | None = None,
     ) -> CreateSummaryFileWriter:
-        """Builds the stateful op `CreateSummaryFileWriter`.
+        """Sets up a summary writer that records to a TensorBoard event file in
+        `logdir`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CreateSummaryFileWriter
         """
@@ -140,7 +141,7 @@ class CreateSummaryFileWriter(NoOutputOp):
 
 
 class FlushSummaryWriter(NoOutputOp):
-    """The op `FlushSummaryWriter`."""
+    """Makes a summary writer store the events that it has buffered."""
 
     __slots__ = ()
     OP_NAME = "FlushSummaryWriter"
@@ -152,7 +153,7 @@ class FlushSummaryWriter(NoOutputOp):
     def create(
         scope: Scope, writer: Operand[Resource], *, name: str | None = None
     ) -> FlushSummaryWriter:
-        """Builds the stateful op `FlushSummaryWriter`.
+        """Makes a summary writer store the events that it has buffered.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FlushSummaryWriter
         """
@@ -165,7 +166,7 @@ class FlushSummaryWriter(NoOutputOp):
 
 
 class ImportEvent(NoOutputOp):
-    """The op `ImportEvent`."""
+    """Records a serialized Event message with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "ImportEvent"
@@ -182,7 +183,7 @@ class ImportEvent(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ImportEvent:
-        """Builds the stateful op `ImportEvent`.
+        """Records a serialized Event message with a summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImportEvent
         """
@@ -196,7 +197,7 @@ class ImportEvent(NoOutputOp):
 
 
 class SummaryWriter(OperandOp[Resource]):
-    """The op `SummaryWriter`."""
+    """Gives the handle of a summary writer, which `CreateSummaryFileWriter` then sets up."""
 
     __slots__ = ()
     OP_NAME = "SummaryWriter"
@@ -213,7 +214,8 @@ class SummaryWriter(OperandOp[Resource]):
         container: str | bytes = "",
         name: str | None = None,
     ) -> SummaryWriter:
-        """Builds the stateful op `SummaryWriter`.
+        """Gives the handle of a summary writer, which `CreateSummaryFileWriter` then
+        sets up.
 
         Outputs:
             writer: A tensor of resource.
@@ -235,7 +237,7 @@ class SummaryWriter(OperandOp[Resource]):
 
 
 class WriteAudioSummary(NoOutputOp):
-    """The op `WriteAudioSummary`."""
+    """Records audio clips for TensorBoard at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteAudioSummary"
@@ -260,7 +262,7 @@ class WriteAudioSummary(NoOutputOp):
         max_outputs: int = 3,
         name: str | None = None,
     ) -> WriteAudioSummary:
-        """Builds the stateful op `WriteAudioSummary`.
+        """Records audio clips for TensorBoard at `step`, with a summary writer.
 
         Args:
             max_outputs: At least 1.
@@ -281,7 +283,7 @@ class WriteAudioSummary(NoOutputOp):
 
 
 class WriteGraphSummary(NoOutputOp):
-    """The op `WriteGraphSummary`."""
+    """Records a serialized GraphDef for TensorBoard at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteGraphSummary"
@@ -300,7 +302,8 @@ class WriteGraphSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteGraphSummary:
-        """Builds the stateful op `WriteGraphSummary`.
+        """Records a serialized GraphDef for TensorBoard at `step`, with a summary
+        writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteGraphSummary
         """
@@ -315,7 +318,7 @@ class WriteGraphSummary(NoOutputOp):
 
 
 class WriteHistogramSummary(NoOutputOp):
-    """The op `WriteHistogramSummary`."""
+    """Records a histogram of `values` for TensorBoard at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteHistogramSummary"
@@ -336,7 +339,8 @@ class WriteHistogramSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteHistogramSummary:
-        """Builds the stateful op `WriteHistogramSummary`.
+        """Records a histogram of `values` for TensorBoard at `step`, with a summary
+        writer.
 
         Dtypes:
             T: Literals are float32 if they fit.
@@ -355,7 +359,7 @@ class WriteHistogramSummary(NoOutputOp):
 
 
 class WriteImageSummary(NoOutputOp):
-    """The op `WriteImageSummary`."""
+    """Records images for TensorBoard at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteImageSummary"
@@ -380,7 +384,7 @@ class WriteImageSummary(NoOutputOp):
         max_images: int = 3,
         name: str | None = None,
     ) -> WriteImageSummary:
-        """Builds the stateful op `WriteImageSummary`.
+        """Records images for TensorBoard at `step`, with a summary writer.
 
         Args:
             max_images: At least 1.
@@ -404,7 +408,7 @@ class WriteImageSummary(NoOutputOp):
 
 
 class WriteRawProtoSummary(NoOutputOp):
-    """The op `WriteRawProtoSummary`."""
+    """Records Summary messages that are already serialized at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteRawProtoSummary"
@@ -423,7 +427,8 @@ class WriteRawProtoSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteRawProtoSummary:
-        """Builds the stateful op `WriteRawProtoSummary`.
+        """Records Summary messages that are already serialized at `step`, with a
+        summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteRawProtoSummary
         """
@@ -438,7 +443,7 @@ class WriteRawProtoSummary(NoOutputOp):
 
 
 class WriteScalarSummary(NoOutputOp):
-    """The op `WriteScalarSummary`."""
+    """Records one number for TensorBoard at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteScalarSummary"
@@ -459,7 +464,7 @@ class WriteScalarSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteScalarSummary:
-        """Builds the stateful op `WriteScalarSummary`.
+        """Records one number for TensorBoard at `step`, with a summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteScalarSummary
         """
@@ -475,7 +480,7 @@ class WriteScalarSummary(NoOutputOp):
 
 
 class WriteSummary(NoOutputOp):
-    """The op `WriteSummary`."""
+    """Records any tensor and its plugin metadata at `step`, with a summary writer."""
 
     __slots__ = ()
     OP_NAME = "WriteSummary"
@@ -498,7 +503,7 @@ class WriteSummary(NoOutputOp):
         *,
         name: str | None = None,
     ) -> WriteSummary:
-        """Builds the stateful op `WriteSummary`.
+        """Records any tensor and its plugin metadata at `step`, with a summary writer.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteSummary
         """

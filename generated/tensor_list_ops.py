@@ -29,7 +29,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class EmptyTensorList(OperandOp[Variant]):
-    """The op `EmptyTensorList`."""
+    """Makes a tensor list with no elements, to be grown by pushing."""
 
     __slots__ = ()
     OP_NAME = "EmptyTensorList"
@@ -48,10 +48,21 @@ class EmptyTensorList(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> EmptyTensorList:
-        """Builds the op `EmptyTensorList`.
+        """Makes a tensor list with no elements, to be grown by pushing.
+
+        Args:
+            element_shape: The elements' shape as a vector, with -1 for an unknown size;
+                a scalar -1 for any shape.
+            max_num_elements: The length beyond which pushing fails, or -1 for no limit.
+            element_dtype: The dtype of the list's elements.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new list, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> items = ops.empty_tensor_list(-1, -1, Float32)
+            >>> ops.tensor_list_length(items).numpy().item()
+            0
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EmptyTensorList
         """
@@ -66,12 +77,12 @@ class EmptyTensorList(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new list, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
-    """The op `TensorListConcat`."""
+    """Joins a tensor list's elements along axis 0, with `element_shape` as an attr; use `TensorListConcatV2`."""
 
     OP_NAME = "TensorListConcat"
     __match_args__ = ("input_handle",)
@@ -89,7 +100,8 @@ class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
         element_shape: ShapeLike | None = None,
         name: str | None = None,
     ) -> TensorListConcat[Element_dtype_Any]:
-        """Builds the op `TensorListConcat`.
+        """Joins a tensor list's elements along axis 0, with `element_shape` as an attr;
+        use `TensorListConcatV2`.
 
         Args:
             element_shape: None is an unknown rank.
@@ -121,7 +133,7 @@ class TensorListConcat(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorListConcatLists(OperandOp[Variant]):
-    """The op `TensorListConcatLists`."""
+    """Appends each tensor list in `input_b` to the matching list in `input_a`."""
 
     __slots__ = ()
     OP_NAME = "TensorListConcatLists"
@@ -140,7 +152,7 @@ class TensorListConcatLists(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListConcatLists:
-        """Builds the op `TensorListConcatLists`.
+        """Appends each tensor list in `input_b` to the matching list in `input_a`.
 
         Outputs:
             output: A tensor of variant.
@@ -163,7 +175,7 @@ class TensorListConcatLists(OperandOp[Variant]):
 
 
 class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
-    """The op `TensorListConcatV2`."""
+    """Joins a tensor list's elements along axis 0, and gives their lengths."""
 
     OP_NAME = "TensorListConcatV2"
     __match_args__ = ("input_handle", "element_shape", "leading_dims")
@@ -183,7 +195,7 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> TensorListConcatV2[Element_dtype_Any]:
-        """Builds the op `TensorListConcatV2`.
+        """Joins a tensor list's elements along axis 0, and gives their lengths.
 
         Outputs:
             tensor: A tensor of dtype `element_dtype`.
@@ -213,7 +225,7 @@ class TensorListConcatV2(TupleOp[Output[D], Output[Int64]]):
 
 
 class TensorListElementShape(OperandOp[D]):
-    """The op `TensorListElementShape`."""
+    """Gives the shape that a tensor list declares for its elements, with -1 for what is unknown."""
 
     __slots__ = ()
     OP_NAME = "TensorListElementShape"
@@ -230,7 +242,8 @@ class TensorListElementShape(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorListElementShape[Shape_type_Int32Or64]:
-        """Builds the op `TensorListElementShape`.
+        """Gives the shape that a tensor list declares for its elements, with -1 for
+        what is unknown.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListElementShape
         """
@@ -249,7 +262,7 @@ class TensorListElementShape(OperandOp[D]):
 
 
 class TensorListFromTensor(OperandOp[Variant]):
-    """The op `TensorListFromTensor`."""
+    """Unstacks a tensor along axis 0 into a tensor list."""
 
     __slots__ = ()
     OP_NAME = "TensorListFromTensor"
@@ -266,10 +279,20 @@ class TensorListFromTensor(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListFromTensor:
-        """Builds the op `TensorListFromTensor`.
+        """Unstacks a tensor along axis 0 into a tensor list.
+
+        Args:
+            tensor: Each slice on its axis 0 becomes an element.
+            element_shape: The elements' shape as a vector, with -1 for an unknown size;
+                a scalar -1 for any shape.
 
         Outputs:
-            output_handle: A tensor of variant.
+            output_handle: The new list, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4], [5, 6]], [2])
+            >>> ops.tensor_list_length(rows).numpy().item()
+            3
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListFromTensor
         """
@@ -283,12 +306,12 @@ class TensorListFromTensor(OperandOp[Variant]):
 
     @property
     def output_handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new list, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class TensorListGather(OperandOp[D]):
-    """The op `TensorListGather`."""
+    """Stacks a tensor list's elements at `indices` into one tensor."""
 
     __slots__ = ()
     OP_NAME = "TensorListGather"
@@ -309,7 +332,7 @@ class TensorListGather(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorListGather[Element_dtype_Any]:
-        """Builds the op `TensorListGather`.
+        """Stacks a tensor list's elements at `indices` into one tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListGather
         """
@@ -330,7 +353,7 @@ class TensorListGather(OperandOp[D]):
 
 
 class TensorListGetItem(OperandOp[D]):
-    """The op `TensorListGetItem`."""
+    """Reads the element at `index` of a tensor list."""
 
     __slots__ = ()
     OP_NAME = "TensorListGetItem"
@@ -351,10 +374,25 @@ class TensorListGetItem(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorListGetItem[Element_dtype_Any]:
-        """Builds the op `TensorListGetItem`.
+        """Reads the element at `index` of a tensor list.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            index: The element's place, as a scalar from 0.
+            element_shape: The shape of the zeros that stand for an unset element, or
+                -1.
+            element_dtype: The dtype of the list's elements.
+
+        Outputs:
+            item: The element.
 
         Dtypes:
             Tshape: Literals are int32 if they fit.
+
+        Example:
+            >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4]], [2])
+            >>> ops.tensor_list_get_item(rows, 1, -1, Int32).numpy().tolist()
+            [3, 4]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListGetItem
         """
@@ -370,12 +408,12 @@ class TensorListGetItem(OperandOp[D]):
 
     @property
     def item(self) -> Output[D]:
-        """A tensor of dtype `element_dtype`."""
+        """The element."""
         return self.op.outputs[0]
 
 
 class TensorListLength(OperandOp[Int32]):
-    """The op `TensorListLength`."""
+    """Counts the elements of a tensor list."""
 
     __slots__ = ()
     OP_NAME = "TensorListLength"
@@ -387,7 +425,7 @@ class TensorListLength(OperandOp[Int32]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorListLength:
-        """Builds the op `TensorListLength`.
+        """Counts the elements of a tensor list.
 
         Outputs:
             length: A tensor of int32.
@@ -408,7 +446,7 @@ class TensorListLength(OperandOp[Int32]):
 
 
 class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
-    """The op `TensorListPopBack`."""
+    """Splits a tensor list into a shorter list and its last element."""
 
     OP_NAME = "TensorListPopBack"
     __match_args__ = ("input_handle", "element_shape")
@@ -426,7 +464,7 @@ class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
         *,
         name: str | None = None,
     ) -> TensorListPopBack[Element_dtype_Any]:
-        """Builds the op `TensorListPopBack`.
+        """Splits a tensor list into a shorter list and its last element.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -455,7 +493,7 @@ class TensorListPopBack(TupleOp[Output[Variant], Output[D]]):
 
 
 class TensorListPushBack(OperandOp[Variant]):
-    """The op `TensorListPushBack`."""
+    """Gives a tensor list with `tensor` appended to it."""
 
     __slots__ = ()
     OP_NAME = "TensorListPushBack"
@@ -472,10 +510,21 @@ class TensorListPushBack(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListPushBack:
-        """Builds the op `TensorListPushBack`.
+        """Gives a tensor list with `tensor` appended to it.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            tensor: The new last element.
 
         Outputs:
-            output_handle: A tensor of variant.
+            output_handle: The longer list; the input list stays as it was. A tensor of
+                variant.
+
+        Example:
+            >>> items = ops.empty_tensor_list([2], -1, Int32)
+            >>> items = ops.tensor_list_push_back(items, [1, 2])
+            >>> ops.tensor_list_stack(items, [2], Int32).numpy().tolist()
+            [[1, 2]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListPushBack
         """
@@ -489,12 +538,12 @@ class TensorListPushBack(OperandOp[Variant]):
 
     @property
     def output_handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The longer list; the input list stays as it was."""
         return self.op.outputs[0]
 
 
 class TensorListPushBackBatch(OperandOp[Variant]):
-    """The op `TensorListPushBackBatch`."""
+    """Appends each row of `tensor` to the matching list in a vector of tensor lists."""
 
     __slots__ = ()
     OP_NAME = "TensorListPushBackBatch"
@@ -511,7 +560,8 @@ class TensorListPushBackBatch(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListPushBackBatch:
-        """Builds the op `TensorListPushBackBatch`.
+        """Appends each row of `tensor` to the matching list in a vector of tensor
+        lists.
 
         Outputs:
             output_handles: A tensor of variant.
@@ -533,7 +583,7 @@ class TensorListPushBackBatch(OperandOp[Variant]):
 
 
 class TensorListReserve(OperandOp[Variant]):
-    """The op `TensorListReserve`."""
+    """Makes a tensor list of `num_elements` places that are not yet set."""
 
     __slots__ = ()
     OP_NAME = "TensorListReserve"
@@ -552,10 +602,23 @@ class TensorListReserve(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListReserve:
-        """Builds the op `TensorListReserve`.
+        """Makes a tensor list of `num_elements` places that are not yet set.
+
+        A place that was never set reads as zeros, if its shape is known.
+
+        Args:
+            element_shape: The elements' shape as a vector, with -1 for an unknown size;
+                a scalar -1 for any shape.
+            num_elements: The list's length, as a scalar.
+            element_dtype: The dtype of the list's elements.
 
         Outputs:
-            handle: A tensor of variant.
+            handle: The new list, as a scalar variant. A tensor of variant.
+
+        Example:
+            >>> items = ops.tensor_list_reserve([1], 2, Int32)
+            >>> ops.tensor_list_stack(items, [1], Int32).numpy().tolist()
+            [[0], [0]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListReserve
         """
@@ -570,12 +633,12 @@ class TensorListReserve(OperandOp[Variant]):
 
     @property
     def handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The new list, as a scalar variant."""
         return self.op.outputs[0]
 
 
 class TensorListResize(OperandOp[Variant]):
-    """The op `TensorListResize`."""
+    """Gives a tensor list cut to `size` elements, or lengthened with places that are not set."""
 
     __slots__ = ()
     OP_NAME = "TensorListResize"
@@ -592,7 +655,8 @@ class TensorListResize(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListResize:
-        """Builds the op `TensorListResize`.
+        """Gives a tensor list cut to `size` elements, or lengthened with places that
+        are not set.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -614,7 +678,7 @@ class TensorListResize(OperandOp[Variant]):
 
 
 class TensorListScatter(OperandOp[Variant]):
-    """The op `TensorListScatter`."""
+    """Makes a tensor list with a tensor's rows at `indices`, just long enough; use `TensorListScatterV2`."""
 
     __slots__ = ()
     OP_NAME = "TensorListScatter"
@@ -633,7 +697,8 @@ class TensorListScatter(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListScatter:
-        """Builds the op `TensorListScatter`.
+        """Makes a tensor list with a tensor's rows at `indices`, just long enough; use
+        `TensorListScatterV2`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -656,7 +721,7 @@ class TensorListScatter(OperandOp[Variant]):
 
 
 class TensorListScatterIntoExistingList(OperandOp[Variant]):
-    """The op `TensorListScatterIntoExistingList`."""
+    """Gives a tensor list with its elements at `indices` replaced by the rows of `tensor`."""
 
     __slots__ = ()
     OP_NAME = "TensorListScatterIntoExistingList"
@@ -675,7 +740,8 @@ class TensorListScatterIntoExistingList(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListScatterIntoExistingList:
-        """Builds the op `TensorListScatterIntoExistingList`.
+        """Gives a tensor list with its elements at `indices` replaced by the rows of
+        `tensor`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -700,7 +766,7 @@ class TensorListScatterIntoExistingList(OperandOp[Variant]):
 
 
 class TensorListScatterV2(OperandOp[Variant]):
-    """The op `TensorListScatterV2`."""
+    """Makes a tensor list of a chosen length with the rows of `tensor` at `indices`."""
 
     __slots__ = ()
     OP_NAME = "TensorListScatterV2"
@@ -721,7 +787,8 @@ class TensorListScatterV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListScatterV2:
-        """Builds the op `TensorListScatterV2`.
+        """Makes a tensor list of a chosen length with the rows of `tensor` at
+        `indices`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -745,7 +812,7 @@ class TensorListScatterV2(OperandOp[Variant]):
 
 
 class TensorListSetItem(OperandOp[Variant]):
-    """The op `TensorListSetItem`."""
+    """Gives a tensor list with its element at `index` replaced by `item`."""
 
     __slots__ = ()
     OP_NAME = "TensorListSetItem"
@@ -766,10 +833,24 @@ class TensorListSetItem(OperandOp[Variant]):
         resize_if_index_out_of_bounds: bool = False,
         name: str | None = None,
     ) -> TensorListSetItem:
-        """Builds the op `TensorListSetItem`.
+        """Gives a tensor list with its element at `index` replaced by `item`.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            index: The element's place, as a scalar from 0.
+            item: The new element.
+            resize_if_index_out_of_bounds: Whether an index past the end lengthens the
+                list instead of failing.
 
         Outputs:
-            output_handle: A tensor of variant.
+            output_handle: The changed list; the input list stays as it was. A tensor of
+                variant.
+
+        Example:
+            >>> items = ops.tensor_list_reserve([1], 2, Int32)
+            >>> items = ops.tensor_list_set_item(items, 1, [7])
+            >>> ops.tensor_list_stack(items, [1], Int32).numpy().tolist()
+            [[0], [7]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListSetItem
         """
@@ -788,12 +869,12 @@ class TensorListSetItem(OperandOp[Variant]):
 
     @property
     def output_handle(self) -> Output[Variant]:
-        """A tensor of variant."""
+        """The changed list; the input list stays as it was."""
         return self.op.outputs[0]
 
 
 class TensorListSplit(OperandOp[Variant]):
-    """The op `TensorListSplit`."""
+    """Cuts a tensor on axis 0 into a tensor list of pieces with the given `lengths`."""
 
     __slots__ = ()
     OP_NAME = "TensorListSplit"
@@ -812,7 +893,8 @@ class TensorListSplit(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorListSplit:
-        """Builds the op `TensorListSplit`.
+        """Cuts a tensor on axis 0 into a tensor list of pieces with the given
+        `lengths`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -835,7 +917,7 @@ class TensorListSplit(OperandOp[Variant]):
 
 
 class TensorListStack(OperandOp[D]):
-    """The op `TensorListStack`."""
+    """Stacks all of a tensor list's elements along a new first axis."""
 
     __slots__ = ()
     OP_NAME = "TensorListStack"
@@ -856,7 +938,22 @@ class TensorListStack(OperandOp[D]):
         num_elements: int = -1,
         name: str | None = None,
     ) -> TensorListStack[Element_dtype_Any]:
-        """Builds the op `TensorListStack`.
+        """Stacks all of a tensor list's elements along a new first axis.
+
+        Args:
+            input_handle: The tensor list, as a scalar variant.
+            element_shape: The shape of the zeros that stand for an unset element, or
+                -1.
+            element_dtype: The dtype of the list's elements.
+            num_elements: The length that the list must have, or -1 for any.
+
+        Outputs:
+            tensor: Shape [length, ...]; the elements must all have one shape.
+
+        Example:
+            >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4]], [2])
+            >>> ops.tensor_list_stack(rows, -1, Int32).numpy().tolist()
+            [[1, 2], [3, 4]]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorListStack
         """
@@ -872,5 +969,5 @@ class TensorListStack(OperandOp[D]):
 
     @property
     def tensor(self) -> Output[D]:
-        """A tensor of dtype `element_dtype`."""
+        """Shape [length, ...]; the elements must all have one shape."""
         return self.op.outputs[0]

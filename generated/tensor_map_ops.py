@@ -26,7 +26,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class EmptyTensorMap(OperandOp[Variant]):
-    """The op `EmptyTensorMap`."""
+    """Makes a tensor map, a dictionary held in a variant, with no entries."""
 
     __slots__ = ()
     OP_NAME = "EmptyTensorMap"
@@ -34,7 +34,7 @@ class EmptyTensorMap(OperandOp[Variant]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> EmptyTensorMap:
-        """Builds the op `EmptyTensorMap`.
+        """Makes a tensor map, a dictionary held in a variant, with no entries.
 
         Outputs:
             handle: A tensor of variant.
@@ -54,7 +54,7 @@ class EmptyTensorMap(OperandOp[Variant]):
 
 
 class TensorMapErase(OperandOp[Variant]):
-    """The op `TensorMapErase`."""
+    """Gives a tensor map without the entry for `key`, which must be there."""
 
     __slots__ = ()
     OP_NAME = "TensorMapErase"
@@ -73,7 +73,7 @@ class TensorMapErase(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorMapErase:
-        """Builds the op `TensorMapErase`.
+        """Gives a tensor map without the entry for `key`, which must be there.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -96,7 +96,7 @@ class TensorMapErase(OperandOp[Variant]):
 
 
 class TensorMapHasKey(OperandOp[Bool]):
-    """The op `TensorMapHasKey`."""
+    """Tells whether a tensor map has an entry for `key`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapHasKey"
@@ -113,7 +113,7 @@ class TensorMapHasKey(OperandOp[Bool]):
         *,
         name: str | None = None,
     ) -> TensorMapHasKey:
-        """Builds the op `TensorMapHasKey`.
+        """Tells whether a tensor map has an entry for `key`.
 
         Outputs:
             has_key: A tensor of bool.
@@ -135,7 +135,7 @@ class TensorMapHasKey(OperandOp[Bool]):
 
 
 class TensorMapInsert(OperandOp[Variant]):
-    """The op `TensorMapInsert`."""
+    """Gives a tensor map in which `key` is set to `value`."""
 
     __slots__ = ()
     OP_NAME = "TensorMapInsert"
@@ -154,7 +154,7 @@ class TensorMapInsert(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> TensorMapInsert:
-        """Builds the op `TensorMapInsert`.
+        """Gives a tensor map in which `key` is set to `value`.
 
         Outputs:
             output_handle: A tensor of variant.
@@ -177,7 +177,7 @@ class TensorMapInsert(OperandOp[Variant]):
 
 
 class TensorMapLookup(OperandOp[D]):
-    """The op `TensorMapLookup`."""
+    """Reads the value of `key` in a tensor map, and fails if it is missing."""
 
     __slots__ = ()
     OP_NAME = "TensorMapLookup"
@@ -196,7 +196,7 @@ class TensorMapLookup(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorMapLookup[Value_dtype_Any]:
-        """Builds the op `TensorMapLookup`.
+        """Reads the value of `key` in a tensor map, and fails if it is missing.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapLookup
         """
@@ -216,7 +216,7 @@ class TensorMapLookup(OperandOp[D]):
 
 
 class TensorMapSize(OperandOp[Int32]):
-    """The op `TensorMapSize`."""
+    """Counts the entries of a tensor map."""
 
     __slots__ = ()
     OP_NAME = "TensorMapSize"
@@ -228,7 +228,7 @@ class TensorMapSize(OperandOp[Int32]):
     def create(
         scope: Scope, input_handle: Operand[Variant], *, name: str | None = None
     ) -> TensorMapSize:
-        """Builds the op `TensorMapSize`.
+        """Counts the entries of a tensor map.
 
         Outputs:
             size: A tensor of int32.
@@ -249,7 +249,7 @@ class TensorMapSize(OperandOp[Int32]):
 
 
 class TensorMapStackKeys(OperandOp[D]):
-    """The op `TensorMapStackKeys`."""
+    """Stacks all the keys of a tensor map into one tensor."""
 
     __slots__ = ()
     OP_NAME = "TensorMapStackKeys"
@@ -266,7 +266,7 @@ class TensorMapStackKeys(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TensorMapStackKeys[Key_dtype_Any]:
-        """Builds the op `TensorMapStackKeys`.
+        """Stacks all the keys of a tensor map into one tensor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TensorMapStackKeys
         """

@@ -54,7 +54,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class AllToAll(OperandOp[D]):
-    """The op `AllToAll`."""
+    """Splits each TPU replica's tensor, swaps the pieces within its group, and concatenates them."""
 
     __slots__ = ()
     OP_NAME = "AllToAll"
@@ -77,7 +77,8 @@ class AllToAll(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> AllToAll[T_Number_Quantized_Bool]:
-        """Builds the stateful op `AllToAll`.
+        """Splits each TPU replica's tensor, swaps the pieces within its group, and
+        concatenates them.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AllToAll
         """
@@ -99,7 +100,7 @@ class AllToAll(OperandOp[D]):
 
 
 class AssignVariableXlaConcatND(NoOutputOp):
-    """The op `AssignVariableXlaConcatND`."""
+    """Joins a grid of tiles along all axes, strips the padding, and assigns it to a variable; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "AssignVariableXlaConcatND"
@@ -120,7 +121,8 @@ class AssignVariableXlaConcatND(NoOutputOp):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> AssignVariableXlaConcatND:
-        """Builds the stateful op `AssignVariableXlaConcatND`.
+        """Joins a grid of tiles along all axes, strips the padding, and assigns it to a
+        variable; runs only under XLA.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -141,7 +143,7 @@ class AssignVariableXlaConcatND(NoOutputOp):
 
 
 class CollateTPUEmbeddingMemory(OperandOp[String]):
-    """The op `CollateTPUEmbeddingMemory`."""
+    """Merges the TPU embedding memory configurations of all hosts into one."""
 
     __slots__ = ()
     OP_NAME = "CollateTPUEmbeddingMemory"
@@ -156,7 +158,7 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> CollateTPUEmbeddingMemory:
-        """Builds the stateful op `CollateTPUEmbeddingMemory`.
+        """Merges the TPU embedding memory configurations of all hosts into one.
 
         Args:
             memory_configs: A list of `N` tensors of string, at least 1.
@@ -180,7 +182,7 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
 
 
 class CollectivePermute(OperandOp[D]):
-    """The op `CollectivePermute`."""
+    """Sends each TPU replica's tensor to another replica, as `source_target_pairs` says."""
 
     __slots__ = ()
     OP_NAME = "CollectivePermute"
@@ -197,7 +199,8 @@ class CollectivePermute(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CollectivePermute[T_Number_Quantized]:
-        """Builds the stateful op `CollectivePermute`.
+        """Sends each TPU replica's tensor to another replica, as `source_target_pairs`
+        says.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectivePermute
         """
@@ -216,7 +219,7 @@ class CollectivePermute(OperandOp[D]):
 
 
 class ComputeDedupDataSize(OperandOp[Int32]):
-    """The op `ComputeDedupDataSize`."""
+    """Counts the elements of a TPU embedding's deduplication data."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataSize"
@@ -228,7 +231,7 @@ class ComputeDedupDataSize(OperandOp[Int32]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataSize:
-        """Builds the stateful op `ComputeDedupDataSize`.
+        """Counts the elements of a TPU embedding's deduplication data.
 
         Outputs:
             num_elements: A tensor of int32.
@@ -247,7 +250,7 @@ class ComputeDedupDataSize(OperandOp[Int32]):
 
 
 class ComputeDedupDataSizeV2(OperandOp[Int32]):
-    """The op `ComputeDedupDataSizeV2`."""
+    """Counts the elements of a TPU embedding's deduplication data, with partitions and topology as attrs."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataSizeV2"
@@ -268,7 +271,8 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataSizeV2:
-        """Builds the stateful op `ComputeDedupDataSizeV2`.
+        """Counts the elements of a TPU embedding's deduplication data, with partitions
+        and topology as attrs.
 
         Outputs:
             num_elements: A tensor of int32.
@@ -290,7 +294,7 @@ class ComputeDedupDataSizeV2(OperandOp[Int32]):
 
 
 class ComputeDedupDataTupleMask(OperandOp[Int32]):
-    """The op `ComputeDedupDataTupleMask`."""
+    """Gives the type and span of each part of a TPU embedding's deduplication data."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataTupleMask"
@@ -302,7 +306,7 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ComputeDedupDataTupleMask:
-        """Builds the stateful op `ComputeDedupDataTupleMask`.
+        """Gives the type and span of each part of a TPU embedding's deduplication data.
 
         Outputs:
             output_shape: A tensor of int32.
@@ -323,7 +327,7 @@ class ComputeDedupDataTupleMask(OperandOp[Int32]):
 
 
 class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
-    """The op `ComputeDedupDataTupleMaskV2`."""
+    """Gives the type and span of each part of TPU deduplication data, with partitions and topology as attrs."""
 
     __slots__ = ()
     OP_NAME = "ComputeDedupDataTupleMaskV2"
@@ -344,7 +348,8 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> ComputeDedupDataTupleMaskV2:
-        """Builds the stateful op `ComputeDedupDataTupleMaskV2`.
+        """Gives the type and span of each part of TPU deduplication data, with
+        partitions and topology as attrs.
 
         Outputs:
             output_shape: A tensor of int32.
@@ -368,7 +373,7 @@ class ComputeDedupDataTupleMaskV2(OperandOp[Int32]):
 
 
 class ConfigureDistributedTPU(OperandOp[String]):
-    """The op `ConfigureDistributedTPU`."""
+    """Initializes a system of TPU hosts, and gives its serialized topology."""
 
     __slots__ = ()
     OP_NAME = "ConfigureDistributedTPU"
@@ -395,7 +400,7 @@ class ConfigureDistributedTPU(OperandOp[String]):
         tpu_cancellation_closes_chips: int = 0,
         name: str | None = None,
     ) -> ConfigureDistributedTPU:
-        """Builds the stateful op `ConfigureDistributedTPU`.
+        """Initializes a system of TPU hosts, and gives its serialized topology.
 
         Outputs:
             topology: A tensor of string.
@@ -428,7 +433,7 @@ class ConfigureDistributedTPU(OperandOp[String]):
 
 
 class ConfigureTPUEmbedding(NoOutputOp):
-    """The op `ConfigureTPUEmbedding`."""
+    """Initializes the TPU embedding engine from a serialized configuration, in one step."""
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbedding"
@@ -440,7 +445,8 @@ class ConfigureTPUEmbedding(NoOutputOp):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ConfigureTPUEmbedding:
-        """Builds the stateful op `ConfigureTPUEmbedding`.
+        """Initializes the TPU embedding engine from a serialized configuration, in one
+        step.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConfigureTPUEmbedding
         """
@@ -453,7 +459,7 @@ class ConfigureTPUEmbedding(NoOutputOp):
 
 
 class ConfigureTPUEmbeddingHost(OperandOp[String]):
-    """The op `ConfigureTPUEmbeddingHost`."""
+    """Sets up the TPU embedding engine on one host, and gives its network configuration."""
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbeddingHost"
@@ -472,7 +478,8 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> ConfigureTPUEmbeddingHost:
-        """Builds the stateful op `ConfigureTPUEmbeddingHost`.
+        """Sets up the TPU embedding engine on one host, and gives its network
+        configuration.
 
         Outputs:
             network_config: A tensor of string.
@@ -495,7 +502,7 @@ class ConfigureTPUEmbeddingHost(OperandOp[String]):
 
 
 class ConfigureTPUEmbeddingMemory(OperandOp[String]):
-    """The op `ConfigureTPUEmbeddingMemory`."""
+    """Lays out one host's memory for TPU embeddings, and gives that configuration."""
 
     __slots__ = ()
     OP_NAME = "ConfigureTPUEmbeddingMemory"
@@ -507,7 +514,7 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
     def create(
         scope: Scope, common_config: OperandLike[String], *, name: str | None = None
     ) -> ConfigureTPUEmbeddingMemory:
-        """Builds the stateful op `ConfigureTPUEmbeddingMemory`.
+        """Lays out one host's memory for TPU embeddings, and gives that configuration.
 
         Outputs:
             memory_config: A tensor of string.
@@ -528,7 +535,7 @@ class ConfigureTPUEmbeddingMemory(OperandOp[String]):
 
 
 class ConnectTPUEmbeddingHosts(NoOutputOp):
-    """The op `ConnectTPUEmbeddingHosts`."""
+    """Links the TPU embedding engines of all hosts, given their network configurations."""
 
     __slots__ = ()
     OP_NAME = "ConnectTPUEmbeddingHosts"
@@ -543,7 +550,8 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
         *,
         name: str | None = None,
     ) -> ConnectTPUEmbeddingHosts:
-        """Builds the stateful op `ConnectTPUEmbeddingHosts`.
+        """Links the TPU embedding engines of all hosts, given their network
+        configurations.
 
         Args:
             network_configs: A list of `N` tensors of string, at least 1.
@@ -559,7 +567,7 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
 
 
 class CrossReplicaSum(OperandOp[D]):
-    """The op `CrossReplicaSum`."""
+    """Sums a tensor over each group of TPU replicas, giving all of them the total."""
 
     __slots__ = ()
     OP_NAME = "CrossReplicaSum"
@@ -576,7 +584,7 @@ class CrossReplicaSum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> CrossReplicaSum[T_Float_Int32_UInt32]:
-        """Builds the stateful op `CrossReplicaSum`.
+        """Sums a tensor over each group of TPU replicas, giving all of them the total.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CrossReplicaSum
         """
@@ -595,7 +603,7 @@ class CrossReplicaSum(OperandOp[D]):
 
 
 class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
-    """The op `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch`."""
+    """Queues dense, sparse or ragged ids for TPU embedding lookup, on a core that a tensor picks."""
 
     __slots__ = ()
     OP_NAME = "DynamicEnqueueTPUEmbeddingArbitraryTensorBatch"
@@ -626,7 +634,8 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Builds the stateful op `DynamicEnqueueTPUEmbeddingArbitraryTensorBatch`.
+        """Queues dense, sparse or ragged ids for TPU embedding lookup, on a core that a
+        tensor picks.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -657,7 +666,7 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
 
 
 class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
-    """The op `DynamicEnqueueTPUEmbeddingRaggedTensorBatch`."""
+    """Queues ragged tensors of ids for TPU embedding lookup, on a core that a tensor picks."""
 
     __slots__ = ()
     OP_NAME = "DynamicEnqueueTPUEmbeddingRaggedTensorBatch"
@@ -694,7 +703,8 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> DynamicEnqueueTPUEmbeddingRaggedTensorBatch:
-        """Builds the stateful op `DynamicEnqueueTPUEmbeddingRaggedTensorBatch`.
+        """Queues ragged tensors of ids for TPU embedding lookup, on a core that a
+        tensor picks.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -727,7 +737,7 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
-    """The op `EnqueueTPUEmbeddingArbitraryTensorBatch`."""
+    """Queues dense, sparse or ragged ids for TPU embedding lookup, one tensor for each feature."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingArbitraryTensorBatch"
@@ -757,7 +767,8 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingArbitraryTensorBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingArbitraryTensorBatch`.
+        """Queues dense, sparse or ragged ids for TPU embedding lookup, one tensor for
+        each feature.
 
         Args:
             sample_indices_or_row_splits: A list of `N` tensors of dtype `T1`, at least
@@ -788,7 +799,7 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingBatch(NoOutputOp):
-    """The op `EnqueueTPUEmbeddingBatch`."""
+    """Queues a batch of serialized feature messages for TPU embedding lookup."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingBatch"
@@ -809,7 +820,7 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingBatch`.
+        """Queues a batch of serialized feature messages for TPU embedding lookup.
 
         Args:
             batch: A list of `N` tensors of string, at least 1.
@@ -828,7 +839,7 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
-    """The op `EnqueueTPUEmbeddingIntegerBatch`."""
+    """Queues one id for each sample and table for TPU embedding lookup."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingIntegerBatch"
@@ -847,7 +858,7 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingIntegerBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingIntegerBatch`.
+        """Queues one id for each sample and table for TPU embedding lookup.
 
         Args:
             batch: A list of `N` tensors of int32, at least 1.
@@ -867,7 +878,7 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
-    """The op `EnqueueTPUEmbeddingRaggedTensorBatch`."""
+    """Queues ragged tensors of ids for TPU embedding lookup in the tables `table_ids`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingRaggedTensorBatch"
@@ -903,7 +914,8 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingRaggedTensorBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingRaggedTensorBatch`.
+        """Queues ragged tensors of ids for TPU embedding lookup in the tables
+        `table_ids`.
 
         Args:
             sample_splits: A list of `N` tensors of dtype `T1`, at least 1.
@@ -936,7 +948,7 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
-    """The op `EnqueueTPUEmbeddingSparseBatch`."""
+    """Queues weighted sample and id pairs for TPU embedding lookup, one list for each table."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingSparseBatch"
@@ -966,7 +978,8 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
         combiners: Sequence[str | bytes] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingSparseBatch`.
+        """Queues weighted sample and id pairs for TPU embedding lookup, one list for
+        each table.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
@@ -996,7 +1009,7 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
 
 
 class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
-    """The op `EnqueueTPUEmbeddingSparseTensorBatch`."""
+    """Queues sparse tensors of ids for TPU embedding lookup in the tables `table_ids`."""
 
     __slots__ = ()
     OP_NAME = "EnqueueTPUEmbeddingSparseTensorBatch"
@@ -1032,7 +1045,8 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
         num_features: Sequence[int] = (),
         name: str | None = None,
     ) -> EnqueueTPUEmbeddingSparseTensorBatch:
-        """Builds the stateful op `EnqueueTPUEmbeddingSparseTensorBatch`.
+        """Queues sparse tensors of ids for TPU embedding lookup in the tables
+        `table_ids`.
 
         Args:
             sample_indices: A list of `N` tensors of dtype `T1`, at least 1.
@@ -1065,7 +1079,7 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
 
 
 class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
-    """The op `ExecuteTPUEmbeddingPartitioner`."""
+    """Plans how TPU embedding tables are partitioned, and gives the configuration that hosts share."""
 
     __slots__ = ()
     OP_NAME = "ExecuteTPUEmbeddingPartitioner"
@@ -1077,7 +1091,8 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> ExecuteTPUEmbeddingPartitioner:
-        """Builds the stateful op `ExecuteTPUEmbeddingPartitioner`.
+        """Plans how TPU embedding tables are partitioned, and gives the configuration
+        that hosts share.
 
         Outputs:
             common_config: A tensor of string.
@@ -1098,7 +1113,7 @@ class ExecuteTPUEmbeddingPartitioner(OperandOp[String]):
 
 
 class FinalizeTPUEmbedding(NoOutputOp):
-    """The op `FinalizeTPUEmbedding`."""
+    """Completes the setup of the TPU embedding engine from the shared and memory configurations."""
 
     __slots__ = ()
     OP_NAME = "FinalizeTPUEmbedding"
@@ -1115,7 +1130,9 @@ class FinalizeTPUEmbedding(NoOutputOp):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbedding:
-        """Builds the stateful op `FinalizeTPUEmbedding`."""
+        """Completes the setup of the TPU embedding engine from the shared and memory
+        configurations.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("FinalizeTPUEmbedding")
@@ -1126,7 +1143,7 @@ class FinalizeTPUEmbedding(NoOutputOp):
 
 
 class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
-    """The op `FinalizeTPUEmbeddingV2`."""
+    """Completes the setup of the TPU embedding engine, and gives its partitions and buffer layout."""
 
     OP_NAME = "FinalizeTPUEmbeddingV2"
     __match_args__ = ("common_config", "memory_config")
@@ -1142,7 +1159,8 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
         *,
         name: str | None = None,
     ) -> FinalizeTPUEmbeddingV2:
-        """Builds the stateful op `FinalizeTPUEmbeddingV2`.
+        """Completes the setup of the TPU embedding engine, and gives its partitions and
+        buffer layout.
 
         Outputs:
             embedding_partitions: A tensor of string.
@@ -1168,7 +1186,7 @@ class FinalizeTPUEmbeddingV2(TupleOp[Output[String], Output[String]]):
 
 
 class GetTpuTaskId(OperandOp[Int32]):
-    """The op `GetTpuTaskId`."""
+    """Gives the id of this task in the TPU topology."""
 
     __slots__ = ()
     OP_NAME = "GetTpuTaskId"
@@ -1176,7 +1194,7 @@ class GetTpuTaskId(OperandOp[Int32]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> GetTpuTaskId:
-        """Builds the op `GetTpuTaskId`.
+        """Gives the id of this task in the TPU topology.
 
         Outputs:
             tpu_task_id: A tensor of int32.
@@ -1194,7 +1212,7 @@ class GetTpuTaskId(OperandOp[Int32]):
 
 
 class InfeedDequeue(OperandOp[D]):
-    """The op `InfeedDequeue`."""
+    """Takes, on a TPU, the next tensor that the host has fed in."""
 
     __slots__ = ()
     OP_NAME = "InfeedDequeue"
@@ -1211,7 +1229,7 @@ class InfeedDequeue(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InfeedDequeue[Dtype_Any]:
-        """Builds the stateful op `InfeedDequeue`.
+        """Takes, on a TPU, the next tensor that the host has fed in.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedDequeue
         """
@@ -1230,7 +1248,7 @@ class InfeedDequeue(OperandOp[D]):
 
 
 class InfeedDequeueTuple(ListOp[Any]):
-    """The op `InfeedDequeueTuple`."""
+    """Takes, on a TPU, the next tuple of tensors that the host has fed in."""
 
     OP_NAME = "InfeedDequeueTuple"
     __match_args__ = ()
@@ -1246,7 +1264,7 @@ class InfeedDequeueTuple(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> InfeedDequeueTuple:
-        """Builds the stateful op `InfeedDequeueTuple`.
+        """Takes, on a TPU, the next tuple of tensors that the host has fed in.
 
         Args:
             dtypes: Its length is at least 1.
@@ -1271,7 +1289,7 @@ class InfeedDequeueTuple(ListOp[Any]):
 
 
 class InfeedEnqueue(NoOutputOp):
-    """The op `InfeedEnqueue`."""
+    """Feeds one tensor from the host to a running TPU program."""
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueue"
@@ -1292,7 +1310,7 @@ class InfeedEnqueue(NoOutputOp):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueue:
-        """Builds the stateful op `InfeedEnqueue`.
+        """Feeds one tensor from the host to a running TPU program.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueue
         """
@@ -1308,7 +1326,7 @@ class InfeedEnqueue(NoOutputOp):
 
 
 class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
-    """The op `InfeedEnqueuePrelinearizedBuffer`."""
+    """Feeds a buffer from `Prelinearize` or `PrelinearizeTuple` to a running TPU program."""
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueuePrelinearizedBuffer"
@@ -1325,7 +1343,8 @@ class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueuePrelinearizedBuffer:
-        """Builds the op `InfeedEnqueuePrelinearizedBuffer`.
+        """Feeds a buffer from `Prelinearize` or `PrelinearizeTuple` to a running TPU
+        program.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InfeedEnqueuePrelinearizedBuffer
         """
@@ -1341,7 +1360,7 @@ class InfeedEnqueuePrelinearizedBuffer(NoOutputOp):
 
 
 class InfeedEnqueueTuple(NoOutputOp):
-    """The op `InfeedEnqueueTuple`."""
+    """Feeds a tuple of tensors from the host to a running TPU program."""
 
     __slots__ = ()
     OP_NAME = "InfeedEnqueueTuple"
@@ -1362,7 +1381,7 @@ class InfeedEnqueueTuple(NoOutputOp):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> InfeedEnqueueTuple:
-        """Builds the stateful op `InfeedEnqueueTuple`.
+        """Feeds a tuple of tensors from the host to a running TPU program.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -1381,7 +1400,7 @@ class InfeedEnqueueTuple(NoOutputOp):
 
 
 class IsTPUEmbeddingInitialized(OperandOp[Bool]):
-    """The op `IsTPUEmbeddingInitialized`."""
+    """Tells whether the TPU embedding engine has been set up."""
 
     __slots__ = ()
     OP_NAME = "IsTPUEmbeddingInitialized"
@@ -1393,7 +1412,7 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
     def create(
         scope: Scope, *, config: str | bytes = "", name: str | None = None
     ) -> IsTPUEmbeddingInitialized:
-        """Builds the stateful op `IsTPUEmbeddingInitialized`.
+        """Tells whether the TPU embedding engine has been set up.
 
         Outputs:
             is_tpu_embedding_initialized: A tensor of bool.
@@ -1416,7 +1435,7 @@ class IsTPUEmbeddingInitialized(OperandOp[Bool]):
 
 
 class KthOrderStatistic(OperandOp[Float32]):
-    """The op `KthOrderStatistic`."""
+    """Finds the value that ranks `k`th from the top in each row of a matrix; TPU only."""
 
     __slots__ = ()
     OP_NAME = "KthOrderStatistic"
@@ -1429,7 +1448,8 @@ class KthOrderStatistic(OperandOp[Float32]):
     def create(
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> KthOrderStatistic:
-        """Builds the op `KthOrderStatistic`.
+        """Finds the value that ranks `k`th from the top in each row of a matrix; TPU
+        only.
 
         Outputs:
             output: A tensor of float32.
@@ -1449,7 +1469,7 @@ class KthOrderStatistic(OperandOp[Float32]):
 
 
 class LoadAllTPUEmbeddingParameters(NoOutputOp):
-    """The op `LoadAllTPUEmbeddingParameters`."""
+    """Uploads the weights and optimizer slots of all embedding tables to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadAllTPUEmbeddingParameters"
@@ -1493,7 +1513,7 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
         *,
         name: str | None = None,
     ) -> LoadAllTPUEmbeddingParameters:
-        """Builds the stateful op `LoadAllTPUEmbeddingParameters`.
+        """Uploads the weights and optimizer slots of all embedding tables to the TPU.
 
         Args:
             parameters: A list of `NumTables` tensors of float32, at least 1.
@@ -1526,7 +1546,7 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingADAMParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingADAMParameters`."""
+    """Uploads an embedding table and its Adam moments to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingADAMParameters"
@@ -1555,7 +1575,7 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingADAMParameters:
-        """Builds the stateful op `LoadTPUEmbeddingADAMParameters`.
+        """Uploads an embedding table and its Adam moments to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingADAMParameters
         """
@@ -1577,7 +1597,7 @@ class LoadTPUEmbeddingADAMParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingAdadeltaParameters`."""
+    """Uploads an embedding table and its Adadelta accumulators and updates to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdadeltaParameters"
@@ -1606,7 +1626,8 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdadeltaParameters:
-        """Builds the stateful op `LoadTPUEmbeddingAdadeltaParameters`.
+        """Uploads an embedding table and its Adadelta accumulators and updates to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdadeltaParameters
         """
@@ -1628,7 +1649,7 @@ class LoadTPUEmbeddingAdadeltaParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingAdagradMomentumParameters`."""
+    """Uploads an embedding table and its Adagrad accumulators and momenta to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdagradMomentumParameters"
@@ -1657,7 +1678,8 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradMomentumParameters:
-        """Builds the stateful op `LoadTPUEmbeddingAdagradMomentumParameters`.
+        """Uploads an embedding table and its Adagrad accumulators and momenta to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradMomentumParameters
         """
@@ -1679,7 +1701,7 @@ class LoadTPUEmbeddingAdagradMomentumParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingAdagradParameters`."""
+    """Uploads an embedding table and its Adagrad accumulators to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingAdagradParameters"
@@ -1706,7 +1728,7 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingAdagradParameters:
-        """Builds the stateful op `LoadTPUEmbeddingAdagradParameters`.
+        """Uploads an embedding table and its Adagrad accumulators to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingAdagradParameters
         """
@@ -1727,7 +1749,7 @@ class LoadTPUEmbeddingAdagradParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingCenteredRMSPropParameters`."""
+    """Uploads an embedding table and its centered RMSProp slots to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingCenteredRMSPropParameters"
@@ -1758,7 +1780,7 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingCenteredRMSPropParameters:
-        """Builds the stateful op `LoadTPUEmbeddingCenteredRMSPropParameters`.
+        """Uploads an embedding table and its centered RMSProp slots to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingCenteredRMSPropParameters
         """
@@ -1781,7 +1803,7 @@ class LoadTPUEmbeddingCenteredRMSPropParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingFTRLParameters`."""
+    """Uploads an embedding table and its FTRL accumulators and linear terms to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingFTRLParameters"
@@ -1810,7 +1832,8 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFTRLParameters:
-        """Builds the stateful op `LoadTPUEmbeddingFTRLParameters`.
+        """Uploads an embedding table and its FTRL accumulators and linear terms to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFTRLParameters
         """
@@ -1832,7 +1855,7 @@ class LoadTPUEmbeddingFTRLParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingFrequencyEstimatorParameters`."""
+    """Uploads an embedding table and its frequency estimator's last hit steps to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingFrequencyEstimatorParameters"
@@ -1859,7 +1882,8 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingFrequencyEstimatorParameters:
-        """Builds the stateful op `LoadTPUEmbeddingFrequencyEstimatorParameters`.
+        """Uploads an embedding table and its frequency estimator's last hit steps to
+        the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingFrequencyEstimatorParameters
         """
@@ -1880,7 +1904,7 @@ class LoadTPUEmbeddingFrequencyEstimatorParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingMDLAdagradLightParameters`."""
+    """Uploads an embedding table and its MDL Adagrad Light slots to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingMDLAdagradLightParameters"
@@ -1911,7 +1935,7 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMDLAdagradLightParameters:
-        """Builds the stateful op `LoadTPUEmbeddingMDLAdagradLightParameters`.
+        """Uploads an embedding table and its MDL Adagrad Light slots to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMDLAdagradLightParameters
         """
@@ -1934,7 +1958,7 @@ class LoadTPUEmbeddingMDLAdagradLightParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingMomentumParameters`."""
+    """Uploads an embedding table and its momenta to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingMomentumParameters"
@@ -1961,7 +1985,7 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingMomentumParameters:
-        """Builds the stateful op `LoadTPUEmbeddingMomentumParameters`.
+        """Uploads an embedding table and its momenta to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingMomentumParameters
         """
@@ -1982,7 +2006,7 @@ class LoadTPUEmbeddingMomentumParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingProximalAdagradParameters`."""
+    """Uploads an embedding table and its proximal Adagrad accumulators to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingProximalAdagradParameters"
@@ -2009,7 +2033,7 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalAdagradParameters:
-        """Builds the stateful op `LoadTPUEmbeddingProximalAdagradParameters`.
+        """Uploads an embedding table and its proximal Adagrad accumulators to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalAdagradParameters
         """
@@ -2030,7 +2054,7 @@ class LoadTPUEmbeddingProximalAdagradParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingProximalYogiParameters`."""
+    """Uploads an embedding table and its proximal Yogi moments to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingProximalYogiParameters"
@@ -2059,7 +2083,7 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingProximalYogiParameters:
-        """Builds the stateful op `LoadTPUEmbeddingProximalYogiParameters`.
+        """Uploads an embedding table and its proximal Yogi moments to the TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingProximalYogiParameters
         """
@@ -2081,7 +2105,7 @@ class LoadTPUEmbeddingProximalYogiParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingRMSPropParameters`."""
+    """Uploads an embedding table and its RMSProp mean squares and momenta to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingRMSPropParameters"
@@ -2110,7 +2134,8 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingRMSPropParameters:
-        """Builds the stateful op `LoadTPUEmbeddingRMSPropParameters`.
+        """Uploads an embedding table and its RMSProp mean squares and momenta to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingRMSPropParameters
         """
@@ -2132,7 +2157,7 @@ class LoadTPUEmbeddingRMSPropParameters(NoOutputOp):
 
 
 class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
-    """The op `LoadTPUEmbeddingStochasticGradientDescentParameters`."""
+    """Uploads an embedding table that plain gradient descent (SGD) trains to the TPU."""
 
     __slots__ = ()
     OP_NAME = "LoadTPUEmbeddingStochasticGradientDescentParameters"
@@ -2157,7 +2182,8 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
         config: str | bytes = "",
         name: str | None = None,
     ) -> LoadTPUEmbeddingStochasticGradientDescentParameters:
-        """Builds the stateful op `LoadTPUEmbeddingStochasticGradientDescentParameters`.
+        """Uploads an embedding table that plain gradient descent (SGD) trains to the
+        TPU.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LoadTPUEmbeddingStochasticGradientDescentParameters
         """
@@ -2177,7 +2203,7 @@ class LoadTPUEmbeddingStochasticGradientDescentParameters(NoOutputOp):
 
 
 class MakeUnique(OperandOp[Float32]):
-    """The op `MakeUnique`."""
+    """Nudges the floats in each row so that no two are equal; TPU only."""
 
     __slots__ = ()
     OP_NAME = "MakeUnique"
@@ -2189,7 +2215,7 @@ class MakeUnique(OperandOp[Float32]):
     def create(
         scope: Scope, input: OperandLike[Float32], *, name: str | None = None
     ) -> MakeUnique:
-        """Builds the op `MakeUnique`.
+        """Nudges the floats in each row so that no two are equal; TPU only.
 
         Outputs:
             output: A tensor of float32.
@@ -2208,7 +2234,7 @@ class MakeUnique(OperandOp[Float32]):
 
 
 class MergeDedupData(OperandOp[Variant]):
-    """The op `MergeDedupData`."""
+    """Merges integer and float tensors into a TPU embedding's deduplication data."""
 
     __slots__ = ()
     OP_NAME = "MergeDedupData"
@@ -2229,7 +2255,7 @@ class MergeDedupData(OperandOp[Variant]):
         config: str | bytes = "",
         name: str | None = None,
     ) -> MergeDedupData:
-        """Builds the op `MergeDedupData`.
+        """Merges integer and float tensors into a TPU embedding's deduplication data.
 
         Outputs:
             output: A tensor of variant.
@@ -2251,7 +2277,7 @@ class MergeDedupData(OperandOp[Variant]):
 
 
 class OutfeedDequeue(OperandOp[D]):
-    """The op `OutfeedDequeue`."""
+    """Waits on the host for one tensor that a TPU program sends out."""
 
     __slots__ = ()
     OP_NAME = "OutfeedDequeue"
@@ -2270,7 +2296,7 @@ class OutfeedDequeue(OperandOp[D]):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeue[Dtype_Any]:
-        """Builds the stateful op `OutfeedDequeue`.
+        """Waits on the host for one tensor that a TPU program sends out.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedDequeue
         """
@@ -2290,7 +2316,7 @@ class OutfeedDequeue(OperandOp[D]):
 
 
 class OutfeedDequeueTuple(ListOp[Any]):
-    """The op `OutfeedDequeueTuple`."""
+    """Waits on the host for a tuple of tensors that a TPU program sends out."""
 
     OP_NAME = "OutfeedDequeueTuple"
     __match_args__ = ()
@@ -2308,7 +2334,7 @@ class OutfeedDequeueTuple(ListOp[Any]):
         device_ordinal: int = -1,
         name: str | None = None,
     ) -> OutfeedDequeueTuple:
-        """Builds the stateful op `OutfeedDequeueTuple`.
+        """Waits on the host for a tuple of tensors that a TPU program sends out.
 
         Args:
             dtypes: Its length is at least 1.
@@ -2334,7 +2360,7 @@ class OutfeedDequeueTuple(ListOp[Any]):
 
 
 class OutfeedDequeueTupleV2(ListOp[Any]):
-    """The op `OutfeedDequeueTupleV2`."""
+    """Waits on the host for a tuple of tensors from the TPU core that a tensor picks."""
 
     OP_NAME = "OutfeedDequeueTupleV2"
     __match_args__ = ("device_ordinal",)
@@ -2352,7 +2378,8 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueTupleV2:
-        """Builds the stateful op `OutfeedDequeueTupleV2`.
+        """Waits on the host for a tuple of tensors from the TPU core that a tensor
+        picks.
 
         Args:
             dtypes: Its length is at least 1.
@@ -2378,7 +2405,7 @@ class OutfeedDequeueTupleV2(ListOp[Any]):
 
 
 class OutfeedDequeueV2(OperandOp[D]):
-    """The op `OutfeedDequeueV2`."""
+    """Waits on the host for one tensor from the TPU core that a tensor picks."""
 
     __slots__ = ()
     OP_NAME = "OutfeedDequeueV2"
@@ -2397,7 +2424,7 @@ class OutfeedDequeueV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> OutfeedDequeueV2[Dtype_Any]:
-        """Builds the stateful op `OutfeedDequeueV2`.
+        """Waits on the host for one tensor from the TPU core that a tensor picks.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedDequeueV2
         """
@@ -2417,7 +2444,7 @@ class OutfeedDequeueV2(OperandOp[D]):
 
 
 class OutfeedEnqueue(NoOutputOp):
-    """The op `OutfeedEnqueue`."""
+    """Sends one tensor from a running TPU program out to the host."""
 
     __slots__ = ()
     OP_NAME = "OutfeedEnqueue"
@@ -2429,7 +2456,7 @@ class OutfeedEnqueue(NoOutputOp):
     def create(
         scope: Scope, input: OperandLike[Dtype_Any], *, name: str | None = None
     ) -> OutfeedEnqueue:
-        """Builds the stateful op `OutfeedEnqueue`.
+        """Sends one tensor from a running TPU program out to the host.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/OutfeedEnqueue
         """
@@ -2442,7 +2469,7 @@ class OutfeedEnqueue(NoOutputOp):
 
 
 class OutfeedEnqueueTuple(NoOutputOp):
-    """The op `OutfeedEnqueueTuple`."""
+    """Sends a tuple of tensors from a running TPU program out to the host."""
 
     __slots__ = ()
     OP_NAME = "OutfeedEnqueueTuple"
@@ -2457,7 +2484,7 @@ class OutfeedEnqueueTuple(NoOutputOp):
         *,
         name: str | None = None,
     ) -> OutfeedEnqueueTuple:
-        """Builds the stateful op `OutfeedEnqueueTuple`.
+        """Sends a tuple of tensors from a running TPU program out to the host.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -2473,7 +2500,7 @@ class OutfeedEnqueueTuple(NoOutputOp):
 
 
 class Prelinearize(OperandOp[Variant]):
-    """The op `Prelinearize`."""
+    """Converts one tensor to the TPU's memory layout ahead of feeding it in."""
 
     __slots__ = ()
     OP_NAME = "Prelinearize"
@@ -2492,7 +2519,7 @@ class Prelinearize(OperandOp[Variant]):
         layout: Sequence[int] = (),
         name: str | None = None,
     ) -> Prelinearize:
-        """Builds the op `Prelinearize`.
+        """Converts one tensor to the TPU's memory layout ahead of feeding it in.
 
         Outputs:
             output: A tensor of variant.
@@ -2515,7 +2542,7 @@ class Prelinearize(OperandOp[Variant]):
 
 
 class PrelinearizeTuple(OperandOp[Variant]):
-    """The op `PrelinearizeTuple`."""
+    """Converts a tuple of tensors to the TPU's memory layout ahead of feeding it in."""
 
     __slots__ = ()
     OP_NAME = "PrelinearizeTuple"
@@ -2534,7 +2561,8 @@ class PrelinearizeTuple(OperandOp[Variant]):
         layouts: Sequence[int] = (),
         name: str | None = None,
     ) -> PrelinearizeTuple:
-        """Builds the op `PrelinearizeTuple`.
+        """Converts a tuple of tensors to the TPU's memory layout ahead of feeding it
+        in.
 
         Args:
             inputs: A list of tensors of dtypes `dtypes`, at least 1.
@@ -2560,7 +2588,7 @@ class PrelinearizeTuple(OperandOp[Variant]):
 
 
 class ReadVariableXlaSplitND(ListOp[D]):
-    """The op `ReadVariableXlaSplitND`."""
+    """Reads a resource variable, pads it, and cuts it into a grid of tiles; runs only under XLA."""
 
     OP_NAME = "ReadVariableXlaSplitND"
     __match_args__ = ("resource",)
@@ -2582,7 +2610,8 @@ class ReadVariableXlaSplitND(ListOp[D]):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> ReadVariableXlaSplitND[T_Any]:
-        """Builds the stateful op `ReadVariableXlaSplitND`.
+        """Reads a resource variable, pads it, and cuts it into a grid of tiles; runs
+        only under XLA.
 
         Args:
             N: At least 1.
@@ -2610,7 +2639,7 @@ class ReadVariableXlaSplitND(ListOp[D]):
 
 
 class RecvTPUEmbeddingActivations(ListOp[Float32]):
-    """The op `RecvTPUEmbeddingActivations`."""
+    """Takes, on a TPU, the embeddings that were looked up for the queued batch."""
 
     OP_NAME = "RecvTPUEmbeddingActivations"
     __match_args__ = ()
@@ -2622,7 +2651,7 @@ class RecvTPUEmbeddingActivations(ListOp[Float32]):
     def create(
         scope: Scope, num_outputs: int, config: str | bytes, *, name: str | None = None
     ) -> RecvTPUEmbeddingActivations:
-        """Builds the stateful op `RecvTPUEmbeddingActivations`.
+        """Takes, on a TPU, the embeddings that were looked up for the queued batch.
 
         Args:
             num_outputs: At least 1.
@@ -2660,7 +2689,7 @@ class RetrieveAllTPUEmbeddingParameters(
         tuple[Output[Float32], ...],
     ]
 ):
-    """The op `RetrieveAllTPUEmbeddingParameters`."""
+    """Downloads the weights and optimizer slots of all embedding tables from the TPU."""
 
     OP_NAME = "RetrieveAllTPUEmbeddingParameters"
     __match_args__ = ()
@@ -2680,7 +2709,8 @@ class RetrieveAllTPUEmbeddingParameters(
         *,
         name: str | None = None,
     ) -> RetrieveAllTPUEmbeddingParameters:
-        """Builds the stateful op `RetrieveAllTPUEmbeddingParameters`.
+        """Downloads the weights and optimizer slots of all embedding tables from the
+        TPU.
 
         Args:
             NumTables: At least 1.
@@ -2751,7 +2781,7 @@ class RetrieveAllTPUEmbeddingParameters(
 class RetrieveTPUEmbeddingADAMParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingADAMParameters`."""
+    """Downloads an embedding table and its Adam moments from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingADAMParameters"
     __match_args__ = ()
@@ -2773,7 +2803,7 @@ class RetrieveTPUEmbeddingADAMParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingADAMParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingADAMParameters`.
+        """Downloads an embedding table and its Adam moments from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -2814,7 +2844,7 @@ class RetrieveTPUEmbeddingADAMParameters(
 class RetrieveTPUEmbeddingAdadeltaParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingAdadeltaParameters`."""
+    """Downloads an embedding table and its Adadelta accumulators and updates from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdadeltaParameters"
     __match_args__ = ()
@@ -2836,7 +2866,8 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdadeltaParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingAdadeltaParameters`.
+        """Downloads an embedding table and its Adadelta accumulators and updates from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -2877,7 +2908,7 @@ class RetrieveTPUEmbeddingAdadeltaParameters(
 class RetrieveTPUEmbeddingAdagradMomentumParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingAdagradMomentumParameters`."""
+    """Downloads an embedding table and its Adagrad accumulators and momenta from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdagradMomentumParameters"
     __match_args__ = ()
@@ -2899,7 +2930,8 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradMomentumParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingAdagradMomentumParameters`.
+        """Downloads an embedding table and its Adagrad accumulators and momenta from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -2938,7 +2970,7 @@ class RetrieveTPUEmbeddingAdagradMomentumParameters(
 
 
 class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `RetrieveTPUEmbeddingAdagradParameters`."""
+    """Downloads an embedding table and its Adagrad accumulators from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingAdagradParameters"
     __match_args__ = ()
@@ -2960,7 +2992,7 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingAdagradParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingAdagradParameters`.
+        """Downloads an embedding table and its Adagrad accumulators from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -2995,7 +3027,7 @@ class RetrieveTPUEmbeddingAdagradParameters(TupleOp[Output[Float32], Output[Floa
 class RetrieveTPUEmbeddingCenteredRMSPropParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingCenteredRMSPropParameters`."""
+    """Downloads an embedding table and its centered RMSProp slots from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingCenteredRMSPropParameters"
     __match_args__ = ()
@@ -3017,7 +3049,7 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingCenteredRMSPropParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingCenteredRMSPropParameters`.
+        """Downloads an embedding table and its centered RMSProp slots from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3064,7 +3096,7 @@ class RetrieveTPUEmbeddingCenteredRMSPropParameters(
 class RetrieveTPUEmbeddingFTRLParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingFTRLParameters`."""
+    """Downloads an embedding table and its FTRL accumulators and linear terms from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingFTRLParameters"
     __match_args__ = ()
@@ -3086,7 +3118,8 @@ class RetrieveTPUEmbeddingFTRLParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFTRLParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingFTRLParameters`.
+        """Downloads an embedding table and its FTRL accumulators and linear terms from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3127,7 +3160,7 @@ class RetrieveTPUEmbeddingFTRLParameters(
 class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`."""
+    """Downloads an embedding table and its frequency estimator's last hit steps from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingFrequencyEstimatorParameters"
     __match_args__ = ()
@@ -3149,7 +3182,8 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingFrequencyEstimatorParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingFrequencyEstimatorParameters`.
+        """Downloads an embedding table and its frequency estimator's last hit steps
+        from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3184,7 +3218,7 @@ class RetrieveTPUEmbeddingFrequencyEstimatorParameters(
 class RetrieveTPUEmbeddingMDLAdagradLightParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingMDLAdagradLightParameters`."""
+    """Downloads an embedding table and its MDL Adagrad Light slots from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingMDLAdagradLightParameters"
     __match_args__ = ()
@@ -3206,7 +3240,7 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMDLAdagradLightParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingMDLAdagradLightParameters`.
+        """Downloads an embedding table and its MDL Adagrad Light slots from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3251,7 +3285,7 @@ class RetrieveTPUEmbeddingMDLAdagradLightParameters(
 
 
 class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `RetrieveTPUEmbeddingMomentumParameters`."""
+    """Downloads an embedding table and its momenta from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingMomentumParameters"
     __match_args__ = ()
@@ -3273,7 +3307,7 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingMomentumParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingMomentumParameters`.
+        """Downloads an embedding table and its momenta from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3308,7 +3342,7 @@ class RetrieveTPUEmbeddingMomentumParameters(TupleOp[Output[Float32], Output[Flo
 class RetrieveTPUEmbeddingProximalAdagradParameters(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingProximalAdagradParameters`."""
+    """Downloads an embedding table and its proximal Adagrad accumulators from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingProximalAdagradParameters"
     __match_args__ = ()
@@ -3330,7 +3364,8 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalAdagradParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingProximalAdagradParameters`.
+        """Downloads an embedding table and its proximal Adagrad accumulators from the
+        TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3365,7 +3400,7 @@ class RetrieveTPUEmbeddingProximalAdagradParameters(
 class RetrieveTPUEmbeddingProximalYogiParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingProximalYogiParameters`."""
+    """Downloads an embedding table and its proximal Yogi moments from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingProximalYogiParameters"
     __match_args__ = ()
@@ -3387,7 +3422,7 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingProximalYogiParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingProximalYogiParameters`.
+        """Downloads an embedding table and its proximal Yogi moments from the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3428,7 +3463,7 @@ class RetrieveTPUEmbeddingProximalYogiParameters(
 class RetrieveTPUEmbeddingRMSPropParameters(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `RetrieveTPUEmbeddingRMSPropParameters`."""
+    """Downloads an embedding table and its RMSProp mean squares and momenta from the TPU."""
 
     OP_NAME = "RetrieveTPUEmbeddingRMSPropParameters"
     __match_args__ = ()
@@ -3450,7 +3485,8 @@ class RetrieveTPUEmbeddingRMSPropParameters(
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingRMSPropParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingRMSPropParameters`.
+        """Downloads an embedding table and its RMSProp mean squares and momenta from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3489,7 +3525,7 @@ class RetrieveTPUEmbeddingRMSPropParameters(
 
 
 class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]):
-    """The op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`."""
+    """Downloads an embedding table that plain gradient descent (SGD) trains from the TPU."""
 
     __slots__ = ()
     OP_NAME = "RetrieveTPUEmbeddingStochasticGradientDescentParameters"
@@ -3512,7 +3548,8 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
         config: str | bytes = "",
         name: str | None = None,
     ) -> RetrieveTPUEmbeddingStochasticGradientDescentParameters:
-        """Builds the stateful op `RetrieveTPUEmbeddingStochasticGradientDescentParameters`.
+        """Downloads an embedding table that plain gradient descent (SGD) trains from
+        the TPU.
 
         Outputs:
             parameters: A tensor of float32.
@@ -3543,7 +3580,7 @@ class RetrieveTPUEmbeddingStochasticGradientDescentParameters(OperandOp[Float32]
 
 
 class SendTPUEmbeddingGradients(NoOutputOp):
-    """The op `SendTPUEmbeddingGradients`."""
+    """Hands the gradients of looked-up embeddings to the TPU engine, which updates its tables."""
 
     __slots__ = ()
     OP_NAME = "SendTPUEmbeddingGradients"
@@ -3562,7 +3599,8 @@ class SendTPUEmbeddingGradients(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SendTPUEmbeddingGradients:
-        """Builds the stateful op `SendTPUEmbeddingGradients`.
+        """Hands the gradients of looked-up embeddings to the TPU engine, which updates
+        its tables.
 
         Args:
             inputs: A list of `N` tensors of float32, at least 1.
@@ -3583,7 +3621,7 @@ class SendTPUEmbeddingGradients(NoOutputOp):
 
 
 class ShutdownDistributedTPU(NoOutputOp):
-    """The op `ShutdownDistributedTPU`."""
+    """Stops a system of TPU hosts that `ConfigureDistributedTPU` set up."""
 
     __slots__ = ()
     OP_NAME = "ShutdownDistributedTPU"
@@ -3591,7 +3629,7 @@ class ShutdownDistributedTPU(NoOutputOp):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> ShutdownDistributedTPU:
-        """Builds the stateful op `ShutdownDistributedTPU`.
+        """Stops a system of TPU hosts that `ConfigureDistributedTPU` set up.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ShutdownDistributedTPU
         """
@@ -3603,7 +3641,7 @@ class ShutdownDistributedTPU(NoOutputOp):
 
 
 class SplitDedupData(TupleOp[Output[D], Output[D2]]):
-    """The op `SplitDedupData`."""
+    """Splits a TPU embedding's deduplication data into an integer tensor and a float one."""
 
     OP_NAME = "SplitDedupData"
     __match_args__ = ("input",)
@@ -3627,7 +3665,8 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
     ) -> SplitDedupData[
         Integer_type_Int32Or64_UInt32Or64, Float_type_Float_but_Float64
     ]:
-        """Builds the op `SplitDedupData`.
+        """Splits a TPU embedding's deduplication data into an integer tensor and a
+        float one.
 
         Outputs:
             integer_tensor: A tensor of dtype `integer_type`.
@@ -3656,7 +3695,7 @@ class SplitDedupData(TupleOp[Output[D], Output[D2]]):
 
 
 class TPUCompilationResult(OperandOp[String]):
-    """The op `TPUCompilationResult`."""
+    """Gives the status of compiling a TPU computation, as a serialized message."""
 
     __slots__ = ()
     OP_NAME = "TPUCompilationResult"
@@ -3664,7 +3703,7 @@ class TPUCompilationResult(OperandOp[String]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPUCompilationResult:
-        """Builds the op `TPUCompilationResult`.
+        """Gives the status of compiling a TPU computation, as a serialized message.
 
         Outputs:
             output: A tensor of string.
@@ -3686,7 +3725,7 @@ class TPUCompilationResult(OperandOp[String]):
 class TPUCompile(
     NestedTupleOp[Output[String], tuple[Output[String], ...], tuple[Output[Bool], ...]]
 ):
-    """The op `TPUCompile`."""
+    """Compiles a function for the TPU, and gives a status and keys to the programs."""
 
     OP_NAME = "TPUCompile"
     __match_args__ = ("dynamic_shapes", "guaranteed_constants")
@@ -3708,7 +3747,7 @@ class TPUCompile(
         *,
         name: str | None = None,
     ) -> TPUCompile:
-        """Builds the stateful op `TPUCompile`.
+        """Compiles a function for the TPU, and gives a status and keys to the programs.
 
         Args:
             dynamic_shapes: A list of `NumDynamicShapes` tensors of int64.
@@ -3748,7 +3787,7 @@ class TPUCompile(
 
 
 class TPUCompileSucceededAssert(NoOutputOp):
-    """The op `TPUCompileSucceededAssert`."""
+    """Fails if the status from `TPUCompile` says that compiling failed."""
 
     __slots__ = ()
     OP_NAME = "TPUCompileSucceededAssert"
@@ -3763,7 +3802,7 @@ class TPUCompileSucceededAssert(NoOutputOp):
         *,
         name: str | None = None,
     ) -> TPUCompileSucceededAssert:
-        """Builds the stateful op `TPUCompileSucceededAssert`."""
+        """Fails if the status from `TPUCompile` says that compiling failed."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("TPUCompileSucceededAssert")
@@ -3775,7 +3814,7 @@ class TPUCompileSucceededAssert(NoOutputOp):
 
 
 class TPUDummyInput(OperandOp[D]):
-    """The op `TPUDummyInput`."""
+    """Makes a tensor of zeros to stand in for an input of a TPU computation."""
 
     __slots__ = ()
     OP_NAME = "TPUDummyInput"
@@ -3792,7 +3831,7 @@ class TPUDummyInput(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> TPUDummyInput[Dtype_BFloat16_Float32]:
-        """Builds the stateful op `TPUDummyInput`.
+        """Makes a tensor of zeros to stand in for an input of a TPU computation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/TPUDummyInput
         """
@@ -3811,7 +3850,7 @@ class TPUDummyInput(OperandOp[D]):
 
 
 class TPUEmbeddingActivations(OperandOp[Float32]):
-    """The op `TPUEmbeddingActivations`."""
+    """Passes TPU embedding activations on, tied to a variable so that gradients reach them."""
 
     __slots__ = ()
     OP_NAME = "TPUEmbeddingActivations"
@@ -3832,7 +3871,8 @@ class TPUEmbeddingActivations(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> TPUEmbeddingActivations:
-        """Builds the op `TPUEmbeddingActivations`.
+        """Passes TPU embedding activations on, tied to a variable so that gradients
+        reach them.
 
         Args:
             table_id: At least 0.
@@ -3860,7 +3900,7 @@ class TPUEmbeddingActivations(OperandOp[Float32]):
 
 
 class TPUExecute(ListOp[Any]):
-    """The op `TPUExecute`."""
+    """Runs the compiled TPU program that `key` names."""
 
     OP_NAME = "TPUExecute"
     __match_args__ = ("args", "key")
@@ -3878,7 +3918,7 @@ class TPUExecute(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> TPUExecute:
-        """Builds the stateful op `TPUExecute`.
+        """Runs the compiled TPU program that `key` names.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -3902,7 +3942,7 @@ class TPUExecute(ListOp[Any]):
 
 
 class TPUExecuteAndUpdateVariables(ListOp[Any]):
-    """The op `TPUExecuteAndUpdateVariables`."""
+    """Runs a compiled TPU program that reads and updates variables in place."""
 
     OP_NAME = "TPUExecuteAndUpdateVariables"
     __match_args__ = ("args", "key")
@@ -3926,7 +3966,7 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> TPUExecuteAndUpdateVariables:
-        """Builds the stateful op `TPUExecuteAndUpdateVariables`.
+        """Runs a compiled TPU program that reads and updates variables in place.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -3954,7 +3994,7 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
 
 
 class TPUOrdinalSelector(OperandOp[Int32]):
-    """The op `TPUOrdinalSelector`."""
+    """Chooses the TPU cores on which a `TPUPartitionedCall` will run."""
 
     __slots__ = ()
     OP_NAME = "TPUOrdinalSelector"
@@ -3962,7 +4002,7 @@ class TPUOrdinalSelector(OperandOp[Int32]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPUOrdinalSelector:
-        """Builds the stateful op `TPUOrdinalSelector`.
+        """Chooses the TPU cores on which a `TPUPartitionedCall` will run.
 
         Outputs:
             device_ordinals: A tensor of int32.
@@ -3982,7 +4022,7 @@ class TPUOrdinalSelector(OperandOp[Int32]):
 
 
 class TPUPartitionedCall(ListOp[Any]):
-    """The op `TPUPartitionedCall`."""
+    """Calls the function `f` on the TPU core that `device_ordinal` picks."""
 
     OP_NAME = "TPUPartitionedCall"
     __match_args__ = ("args", "device_ordinal")
@@ -4004,7 +4044,7 @@ class TPUPartitionedCall(ListOp[Any]):
         autotuner_thresh: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedCall:
-        """Builds the op `TPUPartitionedCall`.
+        """Calls the function `f` on the TPU core that `device_ordinal` picks.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -4032,7 +4072,7 @@ class TPUPartitionedCall(ListOp[Any]):
 
 
 class TPUPartitionedInput(OperandOp[D]):
-    """The op `TPUPartitionedInput`."""
+    """Marks tensors as shards, along one axis, of one TPU input; use `TPUPartitionedInputV2`."""
 
     __slots__ = ()
     OP_NAME = "TPUPartitionedInput"
@@ -4049,7 +4089,8 @@ class TPUPartitionedInput(OperandOp[D]):
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedInput[T_Any]:
-        """Builds the op `TPUPartitionedInput`.
+        """Marks tensors as shards, along one axis, of one TPU input; use
+        `TPUPartitionedInputV2`.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -4071,7 +4112,7 @@ class TPUPartitionedInput(OperandOp[D]):
 
 
 class TPUPartitionedInputV2(OperandOp[D]):
-    """The op `TPUPartitionedInputV2`."""
+    """Marks tensors as shards, along any axes, of one input to a TPU computation."""
 
     __slots__ = ()
     OP_NAME = "TPUPartitionedInputV2"
@@ -4090,7 +4131,7 @@ class TPUPartitionedInputV2(OperandOp[D]):
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUPartitionedInputV2[T_Any]:
-        """Builds the op `TPUPartitionedInputV2`.
+        """Marks tensors as shards, along any axes, of one input to a TPU computation.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -4114,7 +4155,7 @@ class TPUPartitionedInputV2(OperandOp[D]):
 
 
 class TPUPartitionedOutput(ListOp[D]):
-    """The op `TPUPartitionedOutput`."""
+    """Splits a TPU computation's output into shards along one axis; use `TPUPartitionedOutputV2`."""
 
     OP_NAME = "TPUPartitionedOutput"
     __match_args__ = ("inputs",)
@@ -4132,7 +4173,8 @@ class TPUPartitionedOutput(ListOp[D]):
         partition_dim: int = 0,
         name: str | None = None,
     ) -> TPUPartitionedOutput[T_Any]:
-        """Builds the op `TPUPartitionedOutput`.
+        """Splits a TPU computation's output into shards along one axis; use
+        `TPUPartitionedOutputV2`.
 
         Args:
             num_splits: At least 1.
@@ -4158,7 +4200,7 @@ class TPUPartitionedOutput(ListOp[D]):
 
 
 class TPUPartitionedOutputV2(ListOp[D]):
-    """The op `TPUPartitionedOutputV2`."""
+    """Splits a TPU computation's output into its shards, along any axes."""
 
     OP_NAME = "TPUPartitionedOutputV2"
     __match_args__ = ("inputs",)
@@ -4176,7 +4218,7 @@ class TPUPartitionedOutputV2(ListOp[D]):
         *,
         name: str | None = None,
     ) -> TPUPartitionedOutputV2[T_Any]:
-        """Builds the op `TPUPartitionedOutputV2`.
+        """Splits a TPU computation's output into its shards, along any axes.
 
         Args:
             num_splits: At least 1.
@@ -4202,7 +4244,7 @@ class TPUPartitionedOutputV2(ListOp[D]):
 
 
 class TPUReplicateMetadata(NoOutputOp):
-    """The op `TPUReplicateMetadata`."""
+    """Holds the settings for replicating a TPU computation, such as its replicas and their cores."""
 
     __slots__ = ()
     OP_NAME = "TPUReplicateMetadata"
@@ -4241,7 +4283,8 @@ class TPUReplicateMetadata(NoOutputOp):
         tpu_compile_options_proto: str | bytes = "",
         name: str | None = None,
     ) -> TPUReplicateMetadata:
-        """Builds the op `TPUReplicateMetadata`.
+        """Holds the settings for replicating a TPU computation, such as its replicas
+        and their cores.
 
         Args:
             num_replicas: At least 0.
@@ -4275,7 +4318,7 @@ class TPUReplicateMetadata(NoOutputOp):
 
 
 class TPUReplicatedInput(OperandOp[D]):
-    """The op `TPUReplicatedInput`."""
+    """Marks one tensor for each replica as the same input of a replicated TPU computation."""
 
     __slots__ = ()
     OP_NAME = "TPUReplicatedInput"
@@ -4296,7 +4339,8 @@ class TPUReplicatedInput(OperandOp[D]):
         is_packed: bool = False,
         name: str | None = None,
     ) -> TPUReplicatedInput[T_Any]:
-        """Builds the op `TPUReplicatedInput`.
+        """Marks one tensor for each replica as the same input of a replicated TPU
+        computation.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -4322,7 +4366,7 @@ class TPUReplicatedInput(OperandOp[D]):
 
 
 class TPUReplicatedOutput(ListOp[D]):
-    """The op `TPUReplicatedOutput`."""
+    """Fans an output of a replicated TPU computation out to one tensor for each replica."""
 
     OP_NAME = "TPUReplicatedOutput"
     __match_args__ = ("input",)
@@ -4338,7 +4382,8 @@ class TPUReplicatedOutput(ListOp[D]):
         *,
         name: str | None = None,
     ) -> TPUReplicatedOutput[T_Any]:
-        """Builds the op `TPUReplicatedOutput`.
+        """Fans an output of a replicated TPU computation out to one tensor for each
+        replica.
 
         Args:
             num_replicas: At least 1.
@@ -4363,7 +4408,7 @@ class TPUReplicatedOutput(ListOp[D]):
 
 
 class TPUReshardVariables(NoOutputOp):
-    """The op `TPUReshardVariables`."""
+    """Changes how variables on a TPU are sharded, to the format that a compiled program wants."""
 
     __slots__ = ()
     OP_NAME = "TPUReshardVariables"
@@ -4382,7 +4427,8 @@ class TPUReshardVariables(NoOutputOp):
         *,
         name: str | None = None,
     ) -> TPUReshardVariables:
-        """Builds the stateful op `TPUReshardVariables`.
+        """Changes how variables on a TPU are sharded, to the format that a compiled
+        program wants.
 
         Args:
             vars: A list of `N` tensors of resource.
@@ -4398,7 +4444,7 @@ class TPUReshardVariables(NoOutputOp):
 
 
 class TPURoundRobin(OperandOp[Int32]):
-    """The op `TPURoundRobin`."""
+    """Gives the number of each TPU core in turn, to spread work over them."""
 
     __slots__ = ()
     OP_NAME = "TPURoundRobin"
@@ -4406,7 +4452,7 @@ class TPURoundRobin(OperandOp[Int32]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> TPURoundRobin:
-        """Builds the stateful op `TPURoundRobin`.
+        """Gives the number of each TPU core in turn, to spread work over them.
 
         Outputs:
             device_ordinal: A tensor of int32.
@@ -4424,7 +4470,7 @@ class TPURoundRobin(OperandOp[Int32]):
 
 
 class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
-    """The op `TopKUnique`."""
+    """Finds the `k` largest distinct values in each row, and their indices; TPU only."""
 
     OP_NAME = "TopKUnique"
     __match_args__ = ("input",)
@@ -4436,7 +4482,8 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
     def create(
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKUnique:
-        """Builds the op `TopKUnique`.
+        """Finds the `k` largest distinct values in each row, and their indices; TPU
+        only.
 
         Outputs:
             topk: A tensor of float32.
@@ -4462,7 +4509,7 @@ class TopKUnique(TupleOp[Output[Float32], Output[Int32]]):
 
 
 class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
-    """The op `TopKWithUnique`."""
+    """Finds about the `k` largest values in each row, after nudging ties apart; TPU only."""
 
     OP_NAME = "TopKWithUnique"
     __match_args__ = ("input",)
@@ -4474,7 +4521,8 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
     def create(
         scope: Scope, input: OperandLike[Float32], k: int, *, name: str | None = None
     ) -> TopKWithUnique:
-        """Builds the op `TopKWithUnique`.
+        """Finds about the `k` largest values in each row, after nudging ties apart; TPU
+        only.
 
         Outputs:
             topk: A tensor of float32.
@@ -4500,7 +4548,7 @@ class TopKWithUnique(TupleOp[Output[Float32], Output[Int32]]):
 
 
 class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
-    """The op `UpdateTaskIdAndGlobalCoreArray`."""
+    """Updates the TPU system's task id and its table of cores, given each task's shard."""
 
     __slots__ = ()
     OP_NAME = "UpdateTaskIdAndGlobalCoreArray"
@@ -4515,7 +4563,8 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
         *,
         name: str | None = None,
     ) -> UpdateTaskIdAndGlobalCoreArray:
-        """Builds the stateful op `UpdateTaskIdAndGlobalCoreArray`.
+        """Updates the TPU system's task id and its table of cores, given each task's
+        shard.
 
         Args:
             tpu_task_id_to_shard_id: A list of `task_count` tensors of int32, at least
@@ -4532,7 +4581,7 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
 
 
 class WorkerHeartbeat(OperandOp[String]):
-    """The op `WorkerHeartbeat`."""
+    """Exchanges a heartbeat message with a TPU worker, to check its health or shut it down."""
 
     __slots__ = ()
     OP_NAME = "WorkerHeartbeat"
@@ -4544,7 +4593,8 @@ class WorkerHeartbeat(OperandOp[String]):
     def create(
         scope: Scope, request: OperandLike[String], *, name: str | None = None
     ) -> WorkerHeartbeat:
-        """Builds the stateful op `WorkerHeartbeat`.
+        """Exchanges a heartbeat message with a TPU worker, to check its health or shut
+        it down.
 
         Outputs:
             response: A tensor of string.
@@ -4565,7 +4615,7 @@ class WorkerHeartbeat(OperandOp[String]):
 
 
 class XlaConcatND(OperandOp[D]):
-    """The op `XlaConcatND`."""
+    """Joins a grid of tiles along all axes into one tensor, and strips the padding; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaConcatND"
@@ -4584,7 +4634,8 @@ class XlaConcatND(OperandOp[D]):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaConcatND[T_Any]:
-        """Builds the op `XlaConcatND`.
+        """Joins a grid of tiles along all axes into one tensor, and strips the padding;
+        runs only under XLA.
 
         Args:
             inputs: A list of `N` tensors of dtype `T`, at least 1.
@@ -4607,7 +4658,7 @@ class XlaConcatND(OperandOp[D]):
 
 
 class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
-    """The op `XlaRecvTPUEmbeddingActivations`."""
+    """Takes looked-up TPU embeddings inside an XLA program, given deduplication data."""
 
     OP_NAME = "XlaRecvTPUEmbeddingActivations"
     __match_args__ = ("deduplication_data",)
@@ -4625,7 +4676,8 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivations:
-        """Builds the stateful op `XlaRecvTPUEmbeddingActivations`.
+        """Takes looked-up TPU embeddings inside an XLA program, given deduplication
+        data.
 
         Args:
             num_tables: At least 1.
@@ -4651,7 +4703,7 @@ class XlaRecvTPUEmbeddingActivations(ListOp[Float32]):
 
 
 class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
-    """The op `XlaRecvTPUEmbeddingActivationsV2`."""
+    """Takes looked-up TPU embeddings inside an XLA program, with partitions and topology as attrs."""
 
     OP_NAME = "XlaRecvTPUEmbeddingActivationsV2"
     __match_args__ = ("deduplication_data",)
@@ -4675,7 +4727,8 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingActivationsV2:
-        """Builds the stateful op `XlaRecvTPUEmbeddingActivationsV2`.
+        """Takes looked-up TPU embeddings inside an XLA program, with partitions and
+        topology as attrs.
 
         Args:
             num_tables: At least 1.
@@ -4704,7 +4757,7 @@ class XlaRecvTPUEmbeddingActivationsV2(ListOp[Float32]):
 
 
 class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
-    """The op `XlaRecvTPUEmbeddingDeduplicationData`."""
+    """Takes the indices and weights with which the TPU embedding engine merged repeated ids."""
 
     __slots__ = ()
     OP_NAME = "XlaRecvTPUEmbeddingDeduplicationData"
@@ -4716,7 +4769,8 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
     def create(
         scope: Scope, config: str | bytes, *, name: str | None = None
     ) -> XlaRecvTPUEmbeddingDeduplicationData:
-        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationData`.
+        """Takes the indices and weights with which the TPU embedding engine merged
+        repeated ids.
 
         Outputs:
             output: A tensor of variant.
@@ -4737,7 +4791,7 @@ class XlaRecvTPUEmbeddingDeduplicationData(OperandOp[Variant]):
 
 
 class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
-    """The op `XlaRecvTPUEmbeddingDeduplicationDataV2`."""
+    """Takes the TPU embedding engine's deduplication data, with partitions and topology as attrs."""
 
     __slots__ = ()
     OP_NAME = "XlaRecvTPUEmbeddingDeduplicationDataV2"
@@ -4758,7 +4812,8 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> XlaRecvTPUEmbeddingDeduplicationDataV2:
-        """Builds the stateful op `XlaRecvTPUEmbeddingDeduplicationDataV2`.
+        """Takes the TPU embedding engine's deduplication data, with partitions and
+        topology as attrs.
 
         Outputs:
             output: A tensor of variant.
@@ -4782,7 +4837,7 @@ class XlaRecvTPUEmbeddingDeduplicationDataV2(OperandOp[Variant]):
 
 
 class XlaSendTPUEmbeddingGradients(NoOutputOp):
-    """The op `XlaSendTPUEmbeddingGradients`."""
+    """Hands gradients to the TPU embedding engine inside an XLA program, given deduplication data."""
 
     __slots__ = ()
     OP_NAME = "XlaSendTPUEmbeddingGradients"
@@ -4803,7 +4858,8 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradients:
-        """Builds the stateful op `XlaSendTPUEmbeddingGradients`.
+        """Hands gradients to the TPU embedding engine inside an XLA program, given
+        deduplication data.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -4823,7 +4879,7 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
 
 
 class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
-    """The op `XlaSendTPUEmbeddingGradientsV2`."""
+    """Hands gradients to the TPU embedding engine from XLA, with partitions and topology as attrs."""
 
     __slots__ = ()
     OP_NAME = "XlaSendTPUEmbeddingGradientsV2"
@@ -4850,7 +4906,8 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSendTPUEmbeddingGradientsV2:
-        """Builds the stateful op `XlaSendTPUEmbeddingGradientsV2`.
+        """Hands gradients to the TPU embedding engine from XLA, with partitions and
+        topology as attrs.
 
         Args:
             gradients: A list of `NumTables` tensors of float32, at least 1.
@@ -4873,7 +4930,7 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
 
 
 class XlaSplitND(ListOp[D]):
-    """The op `XlaSplitND`."""
+    """Pads a tensor, and cuts it along all axes into a grid of tiles; runs only under XLA."""
 
     OP_NAME = "XlaSplitND"
     __match_args__ = ("input",)
@@ -4893,7 +4950,8 @@ class XlaSplitND(ListOp[D]):
         paddings: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSplitND[T_Any]:
-        """Builds the op `XlaSplitND`.
+        """Pads a tensor, and cuts it along all axes into a grid of tiles; runs only
+        under XLA.
 
         Args:
             N: At least 1.

@@ -34,7 +34,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ApplyAdaMax(OperandOp[D]):
-    """The op `ApplyAdaMax`."""
+    """Updates a reference variable by one step of AdaMax, the infinity-norm form of Adam."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdaMax"
@@ -77,7 +77,8 @@ class ApplyAdaMax(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdaMax[T_Number_Quantized]:
-        """Builds the op `ApplyAdaMax`.
+        """Updates a reference variable by one step of AdaMax, the infinity-norm form of
+        Adam.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -113,7 +114,7 @@ class ApplyAdaMax(OperandOp[D]):
 
 
 class ApplyAdadelta(OperandOp[D]):
-    """The op `ApplyAdadelta`."""
+    """Updates a reference variable by one step of Adadelta."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdadelta"
@@ -142,7 +143,7 @@ class ApplyAdadelta(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdadelta[T_Number_Quantized]:
-        """Builds the op `ApplyAdadelta`.
+        """Updates a reference variable by one step of Adadelta.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -176,7 +177,7 @@ class ApplyAdadelta(OperandOp[D]):
 
 
 class ApplyAdagrad(OperandOp[D]):
-    """The op `ApplyAdagrad`."""
+    """Updates a reference variable by one step of Adagrad, with no epsilon."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdagrad"
@@ -201,7 +202,7 @@ class ApplyAdagrad(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagrad[T_Number_Quantized]:
-        """Builds the op `ApplyAdagrad`.
+        """Updates a reference variable by one step of Adagrad, with no epsilon.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -233,7 +234,7 @@ class ApplyAdagrad(OperandOp[D]):
 
 
 class ApplyAdagradDA(OperandOp[D]):
-    """The op `ApplyAdagradDA`."""
+    """Updates a reference variable by one step of Adagrad dual averaging."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdagradDA"
@@ -273,7 +274,7 @@ class ApplyAdagradDA(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAdagradDA[T_Number_Quantized]:
-        """Builds the op `ApplyAdagradDA`.
+        """Updates a reference variable by one step of Adagrad dual averaging.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -308,7 +309,7 @@ class ApplyAdagradDA(OperandOp[D]):
 
 
 class ApplyAdagradV2(OperandOp[D]):
-    """The op `ApplyAdagradV2`."""
+    """Updates a reference variable by one step of Adagrad, with `epsilon` in the divisor."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdagradV2"
@@ -335,7 +336,8 @@ class ApplyAdagradV2(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ApplyAdagradV2[T_Number_Quantized]:
-        """Builds the op `ApplyAdagradV2`.
+        """Updates a reference variable by one step of Adagrad, with `epsilon` in the
+        divisor.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -368,7 +370,7 @@ class ApplyAdagradV2(OperandOp[D]):
 
 
 class ApplyAdam(OperandOp[D]):
-    """The op `ApplyAdam`."""
+    """Updates a reference variable by one step of Adam."""
 
     __slots__ = ()
     OP_NAME = "ApplyAdam"
@@ -416,7 +418,7 @@ class ApplyAdam(OperandOp[D]):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyAdam[T_Number_Quantized]:
-        """Builds the op `ApplyAdam`.
+        """Updates a reference variable by one step of Adam.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -455,7 +457,7 @@ class ApplyAdam(OperandOp[D]):
 
 
 class ApplyAddSign(OperandOp[D]):
-    """The op `ApplyAddSign`."""
+    """Updates a reference variable by one step of AddSign, which goes further where gradient and average agree in sign."""
 
     __slots__ = ()
     OP_NAME = "ApplyAddSign"
@@ -484,7 +486,8 @@ class ApplyAddSign(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyAddSign[T_Number_Quantized]:
-        """Builds the op `ApplyAddSign`.
+        """Updates a reference variable by one step of AddSign, which goes further where
+        gradient and average agree in sign.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -517,7 +520,7 @@ class ApplyAddSign(OperandOp[D]):
 
 
 class ApplyCenteredRMSProp(OperandOp[D]):
-    """The op `ApplyCenteredRMSProp`."""
+    """Updates a reference variable by one step of centered RMSProp, which divides by the gradient's deviation."""
 
     __slots__ = ()
     OP_NAME = "ApplyCenteredRMSProp"
@@ -560,7 +563,8 @@ class ApplyCenteredRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyCenteredRMSProp[T_Number_Quantized]:
-        """Builds the op `ApplyCenteredRMSProp`.
+        """Updates a reference variable by one step of centered RMSProp, which divides
+        by the gradient's deviation.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -597,7 +601,7 @@ class ApplyCenteredRMSProp(OperandOp[D]):
 
 
 class ApplyFtrl(OperandOp[D]):
-    """The op `ApplyFtrl`."""
+    """Updates a reference variable by one step of FTRL-Proximal."""
 
     __slots__ = ()
     OP_NAME = "ApplyFtrl"
@@ -630,7 +634,7 @@ class ApplyFtrl(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrl[T_Number_Quantized]:
-        """Builds the op `ApplyFtrl`.
+        """Updates a reference variable by one step of FTRL-Proximal.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -667,7 +671,7 @@ class ApplyFtrl(OperandOp[D]):
 
 
 class ApplyFtrlV2(OperandOp[D]):
-    """The op `ApplyFtrlV2`."""
+    """Updates a reference variable by one step of FTRL-Proximal with L2 shrinkage."""
 
     __slots__ = ()
     OP_NAME = "ApplyFtrlV2"
@@ -712,7 +716,7 @@ class ApplyFtrlV2(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ApplyFtrlV2[T_Number_Quantized]:
-        """Builds the op `ApplyFtrlV2`.
+        """Updates a reference variable by one step of FTRL-Proximal with L2 shrinkage.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -750,7 +754,7 @@ class ApplyFtrlV2(OperandOp[D]):
 
 
 class ApplyGradientDescent(OperandOp[D]):
-    """The op `ApplyGradientDescent`."""
+    """Updates a reference variable by one step of plain gradient descent (SGD)."""
 
     __slots__ = ()
     OP_NAME = "ApplyGradientDescent"
@@ -771,7 +775,7 @@ class ApplyGradientDescent(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyGradientDescent[T_Number_Quantized]:
-        """Builds the op `ApplyGradientDescent`.
+        """Updates a reference variable by one step of plain gradient descent (SGD).
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -799,7 +803,7 @@ class ApplyGradientDescent(OperandOp[D]):
 
 
 class ApplyMomentum(OperandOp[D]):
-    """The op `ApplyMomentum`."""
+    """Updates a reference variable by one step of gradient descent with momentum."""
 
     __slots__ = ()
     OP_NAME = "ApplyMomentum"
@@ -826,7 +830,7 @@ class ApplyMomentum(OperandOp[D]):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ApplyMomentum[T_Number_Quantized]:
-        """Builds the op `ApplyMomentum`.
+        """Updates a reference variable by one step of gradient descent with momentum.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -859,7 +863,7 @@ class ApplyMomentum(OperandOp[D]):
 
 
 class ApplyPowerSign(OperandOp[D]):
-    """The op `ApplyPowerSign`."""
+    """Updates a reference variable by one step of PowerSign, which scales exponentially by agreement in sign."""
 
     __slots__ = ()
     OP_NAME = "ApplyPowerSign"
@@ -888,7 +892,8 @@ class ApplyPowerSign(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyPowerSign[T_Number_Quantized]:
-        """Builds the op `ApplyPowerSign`.
+        """Updates a reference variable by one step of PowerSign, which scales
+        exponentially by agreement in sign.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -921,7 +926,7 @@ class ApplyPowerSign(OperandOp[D]):
 
 
 class ApplyProximalAdagrad(OperandOp[D]):
-    """The op `ApplyProximalAdagrad`."""
+    """Updates a reference variable by one step of proximal Adagrad, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "ApplyProximalAdagrad"
@@ -948,7 +953,8 @@ class ApplyProximalAdagrad(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalAdagrad[T_Number_Quantized]:
-        """Builds the op `ApplyProximalAdagrad`.
+        """Updates a reference variable by one step of proximal Adagrad, with L1 and L2
+        penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -980,7 +986,7 @@ class ApplyProximalAdagrad(OperandOp[D]):
 
 
 class ApplyProximalGradientDescent(OperandOp[D]):
-    """The op `ApplyProximalGradientDescent`."""
+    """Updates a reference variable by one step of proximal gradient descent, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "ApplyProximalGradientDescent"
@@ -1005,7 +1011,8 @@ class ApplyProximalGradientDescent(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyProximalGradientDescent[T_Number_Quantized]:
-        """Builds the op `ApplyProximalGradientDescent`.
+        """Updates a reference variable by one step of proximal gradient descent, with
+        L1 and L2 penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -1037,7 +1044,7 @@ class ApplyProximalGradientDescent(OperandOp[D]):
 
 
 class ApplyRMSProp(OperandOp[D]):
-    """The op `ApplyRMSProp`."""
+    """Updates a reference variable by one step of RMSProp."""
 
     __slots__ = ()
     OP_NAME = "ApplyRMSProp"
@@ -1068,7 +1075,7 @@ class ApplyRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ApplyRMSProp[T_Number_Quantized]:
-        """Builds the op `ApplyRMSProp`.
+        """Updates a reference variable by one step of RMSProp.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -1103,7 +1110,7 @@ class ApplyRMSProp(OperandOp[D]):
 
 
 class NegTrain(NoOutputOp):
-    """The op `NegTrain`."""
+    """Trains word2vec embeddings in reference variables by negative sampling, and is removed."""
 
     __slots__ = ()
     OP_NAME = "NegTrain"
@@ -1131,7 +1138,8 @@ class NegTrain(NoOutputOp):
         *,
         name: str | None = None,
     ) -> NegTrain:
-        """Builds the stateful op `NegTrain`.
+        """Trains word2vec embeddings in reference variables by negative sampling, and
+        is removed.
 
         Removed in GraphDef version 19.
 
@@ -1154,7 +1162,7 @@ class NegTrain(NoOutputOp):
 
 
 class ResourceApplyAdaMax(NoOutputOp):
-    """The op `ResourceApplyAdaMax`."""
+    """Updates a resource variable by one step of AdaMax, the infinity-norm form of Adam."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdaMax"
@@ -1197,7 +1205,8 @@ class ResourceApplyAdaMax(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdaMax:
-        """Builds the stateful op `ResourceApplyAdaMax`.
+        """Updates a resource variable by one step of AdaMax, the infinity-norm form of
+        Adam.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdaMax
         """
@@ -1220,7 +1229,7 @@ class ResourceApplyAdaMax(NoOutputOp):
 
 
 class ResourceApplyAdadelta(NoOutputOp):
-    """The op `ResourceApplyAdadelta`."""
+    """Updates a resource variable by one step of Adadelta."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdadelta"
@@ -1249,7 +1258,7 @@ class ResourceApplyAdadelta(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdadelta:
-        """Builds the stateful op `ResourceApplyAdadelta`.
+        """Updates a resource variable by one step of Adadelta.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdadelta
         """
@@ -1270,7 +1279,7 @@ class ResourceApplyAdadelta(NoOutputOp):
 
 
 class ResourceApplyAdagrad(NoOutputOp):
-    """The op `ResourceApplyAdagrad`."""
+    """Updates a resource variable by one step of Adagrad, with no epsilon."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagrad"
@@ -1295,7 +1304,7 @@ class ResourceApplyAdagrad(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagrad:
-        """Builds the stateful op `ResourceApplyAdagrad`.
+        """Updates a resource variable by one step of Adagrad, with no epsilon.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagrad
         """
@@ -1315,7 +1324,7 @@ class ResourceApplyAdagrad(NoOutputOp):
 
 
 class ResourceApplyAdagradDA(NoOutputOp):
-    """The op `ResourceApplyAdagradDA`."""
+    """Updates a resource variable by one step of Adagrad dual averaging."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagradDA"
@@ -1357,7 +1366,7 @@ class ResourceApplyAdagradDA(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdagradDA:
-        """Builds the stateful op `ResourceApplyAdagradDA`.
+        """Updates a resource variable by one step of Adagrad dual averaging.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagradDA
         """
@@ -1379,7 +1388,7 @@ class ResourceApplyAdagradDA(NoOutputOp):
 
 
 class ResourceApplyAdagradV2(NoOutputOp):
-    """The op `ResourceApplyAdagradV2`."""
+    """Updates a resource variable by one step of Adagrad, with `epsilon` in the divisor."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdagradV2"
@@ -1406,7 +1415,8 @@ class ResourceApplyAdagradV2(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceApplyAdagradV2:
-        """Builds the stateful op `ResourceApplyAdagradV2`.
+        """Updates a resource variable by one step of Adagrad, with `epsilon` in the
+        divisor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdagradV2
         """
@@ -1427,7 +1437,7 @@ class ResourceApplyAdagradV2(NoOutputOp):
 
 
 class ResourceApplyAdam(NoOutputOp):
-    """The op `ResourceApplyAdam`."""
+    """Updates a resource variable by one step of Adam."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdam"
@@ -1475,7 +1485,32 @@ class ResourceApplyAdam(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdam:
-        """Builds the stateful op `ResourceApplyAdam`.
+        """Updates a resource variable by one step of Adam.
+
+        It updates `m` and `v`, then subtracts `rate * m / (sqrt(v) + epsilon)`,
+        where `rate` is `lr * sqrt(1 - beta2_power) / (1 - beta1_power)`.
+
+        Args:
+            var: The handle of the variable to update.
+            m: The handle of the gradient's running mean.
+            v: The handle of the squared gradient's running mean.
+            beta1_power: `beta1` to the power of the step's number, which starts at 1.
+            beta2_power: `beta2` to the same power.
+            lr: The learning rate, as a scalar.
+            beta1: The share of `m` that is kept, as a scalar.
+            beta2: The share of `v` that is kept, as a scalar.
+            epsilon: A small scalar that is added to the root of `v`.
+            grad: The gradient, in the variable's shape.
+            use_locking: Whether to hold a lock, so that concurrent updates do not mix.
+            use_nesterov: Whether to look ahead with the momentum, as NAdam does.
+
+        Example:
+            >>> w, m, v = (ResourceVariable.create(ops, x) for x in (1.0, 0.0, 0.0))
+            >>> _ = ops.resource_apply_adam(
+            ...     w.handle, m.handle, v.handle, 0.9, 0.99, 0.1, 0.9, 0.99, 1e-8, 5
+            ... )
+            >>> w.numpy().item()
+            0.9
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdam
         """
@@ -1501,7 +1536,7 @@ class ResourceApplyAdam(NoOutputOp):
 
 
 class ResourceApplyAdamWithAmsgrad(NoOutputOp):
-    """The op `ResourceApplyAdamWithAmsgrad`."""
+    """Updates a resource variable by one step of AMSGrad, an Adam that keeps its largest second moment."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAdamWithAmsgrad"
@@ -1550,7 +1585,8 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAdamWithAmsgrad:
-        """Builds the stateful op `ResourceApplyAdamWithAmsgrad`.
+        """Updates a resource variable by one step of AMSGrad, an Adam that keeps its
+        largest second moment.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAdamWithAmsgrad
         """
@@ -1577,7 +1613,7 @@ class ResourceApplyAdamWithAmsgrad(NoOutputOp):
 
 
 class ResourceApplyAddSign(NoOutputOp):
-    """The op `ResourceApplyAddSign`."""
+    """Updates a resource variable by one step of AddSign, which goes further where gradient and average agree in sign."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyAddSign"
@@ -1606,7 +1642,8 @@ class ResourceApplyAddSign(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyAddSign:
-        """Builds the stateful op `ResourceApplyAddSign`.
+        """Updates a resource variable by one step of AddSign, which goes further where
+        gradient and average agree in sign.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyAddSign
         """
@@ -1627,7 +1664,7 @@ class ResourceApplyAddSign(NoOutputOp):
 
 
 class ResourceApplyCenteredRMSProp(NoOutputOp):
-    """The op `ResourceApplyCenteredRMSProp`."""
+    """Updates a resource variable by one step of centered RMSProp, which divides by the gradient's deviation."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyCenteredRMSProp"
@@ -1670,7 +1707,8 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyCenteredRMSProp:
-        """Builds the stateful op `ResourceApplyCenteredRMSProp`.
+        """Updates a resource variable by one step of centered RMSProp, which divides by
+        the gradient's deviation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyCenteredRMSProp
         """
@@ -1695,7 +1733,7 @@ class ResourceApplyCenteredRMSProp(NoOutputOp):
 
 
 class ResourceApplyFtrl(NoOutputOp):
-    """The op `ResourceApplyFtrl`."""
+    """Updates a resource variable by one step of FTRL-Proximal."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyFtrl"
@@ -1728,7 +1766,7 @@ class ResourceApplyFtrl(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrl:
-        """Builds the stateful op `ResourceApplyFtrl`.
+        """Updates a resource variable by one step of FTRL-Proximal.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyFtrl
         """
@@ -1752,7 +1790,7 @@ class ResourceApplyFtrl(NoOutputOp):
 
 
 class ResourceApplyFtrlV2(NoOutputOp):
-    """The op `ResourceApplyFtrlV2`."""
+    """Updates a resource variable by one step of FTRL-Proximal with L2 shrinkage."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyFtrlV2"
@@ -1797,7 +1835,7 @@ class ResourceApplyFtrlV2(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceApplyFtrlV2:
-        """Builds the stateful op `ResourceApplyFtrlV2`.
+        """Updates a resource variable by one step of FTRL-Proximal with L2 shrinkage.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyFtrlV2
         """
@@ -1822,7 +1860,7 @@ class ResourceApplyFtrlV2(NoOutputOp):
 
 
 class ResourceApplyGradientDescent(NoOutputOp):
-    """The op `ResourceApplyGradientDescent`."""
+    """Updates a resource variable by one step of plain gradient descent (SGD)."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyGradientDescent"
@@ -1843,7 +1881,21 @@ class ResourceApplyGradientDescent(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyGradientDescent:
-        """Builds the stateful op `ResourceApplyGradientDescent`.
+        """Updates a resource variable by one step of plain gradient descent (SGD).
+
+        The step is `var -= alpha * delta`.
+
+        Args:
+            var: The handle of the variable to update.
+            alpha: The learning rate, as a scalar.
+            delta: The gradient, in the variable's shape.
+            use_locking: Whether to hold a lock, so that concurrent updates do not mix.
+
+        Example:
+            >>> w = ResourceVariable.create(ops, [1.0, 2.0])
+            >>> _ = ops.resource_apply_gradient_descent(w.handle, 0.5, [1.0, -2.0])
+            >>> w.numpy().tolist()
+            [0.5, 3.0]
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyGradientDescent
         """
@@ -1862,7 +1914,7 @@ class ResourceApplyGradientDescent(NoOutputOp):
 
 
 class ResourceApplyKerasMomentum(NoOutputOp):
-    """The op `ResourceApplyKerasMomentum`."""
+    """Updates a resource variable by one step of momentum, with `lr` inside the velocity as in Keras."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyKerasMomentum"
@@ -1889,7 +1941,8 @@ class ResourceApplyKerasMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyKerasMomentum:
-        """Builds the stateful op `ResourceApplyKerasMomentum`.
+        """Updates a resource variable by one step of momentum, with `lr` inside the
+        velocity as in Keras.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyKerasMomentum
         """
@@ -1912,7 +1965,7 @@ class ResourceApplyKerasMomentum(NoOutputOp):
 
 
 class ResourceApplyMomentum(NoOutputOp):
-    """The op `ResourceApplyMomentum`."""
+    """Updates a resource variable by one step of gradient descent with momentum."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyMomentum"
@@ -1939,7 +1992,24 @@ class ResourceApplyMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceApplyMomentum:
-        """Builds the stateful op `ResourceApplyMomentum`.
+        """Updates a resource variable by one step of gradient descent with momentum.
+
+        It sets `accum = momentum * accum + grad`, then `var -= lr * accum`.
+
+        Args:
+            var: The handle of the variable to update.
+            accum: The handle of the running sum of gradients, in the variable's shape.
+            lr: The learning rate, as a scalar.
+            grad: The gradient, in the variable's shape.
+            momentum: The share of `accum` that is kept, as a scalar.
+            use_locking: Whether to hold a lock, so that concurrent updates do not mix.
+            use_nesterov: Whether to step by `lr * (grad + momentum * accum)` instead.
+
+        Example:
+            >>> w, sums = (ResourceVariable.create(ops, x) for x in (1.0, 2.0))
+            >>> _ = ops.resource_apply_momentum(w.handle, sums.handle, 0.1, 1, 0.5)
+            >>> w.numpy().item(), sums.numpy().item()
+            (0.8, 2.0)
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyMomentum
         """
@@ -1960,7 +2030,7 @@ class ResourceApplyMomentum(NoOutputOp):
 
 
 class ResourceApplyPowerSign(NoOutputOp):
-    """The op `ResourceApplyPowerSign`."""
+    """Updates a resource variable by one step of PowerSign, which scales exponentially by agreement in sign."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyPowerSign"
@@ -1989,7 +2059,8 @@ class ResourceApplyPowerSign(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyPowerSign:
-        """Builds the stateful op `ResourceApplyPowerSign`.
+        """Updates a resource variable by one step of PowerSign, which scales
+        exponentially by agreement in sign.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyPowerSign
         """
@@ -2010,7 +2081,7 @@ class ResourceApplyPowerSign(NoOutputOp):
 
 
 class ResourceApplyProximalAdagrad(NoOutputOp):
-    """The op `ResourceApplyProximalAdagrad`."""
+    """Updates a resource variable by one step of proximal Adagrad, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyProximalAdagrad"
@@ -2037,7 +2108,8 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalAdagrad:
-        """Builds the stateful op `ResourceApplyProximalAdagrad`.
+        """Updates a resource variable by one step of proximal Adagrad, with L1 and L2
+        penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyProximalAdagrad
         """
@@ -2059,7 +2131,7 @@ class ResourceApplyProximalAdagrad(NoOutputOp):
 
 
 class ResourceApplyProximalGradientDescent(NoOutputOp):
-    """The op `ResourceApplyProximalGradientDescent`."""
+    """Updates a resource variable by one step of proximal gradient descent, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyProximalGradientDescent"
@@ -2084,7 +2156,8 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyProximalGradientDescent:
-        """Builds the stateful op `ResourceApplyProximalGradientDescent`.
+        """Updates a resource variable by one step of proximal gradient descent, with L1
+        and L2 penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyProximalGradientDescent
         """
@@ -2105,7 +2178,7 @@ class ResourceApplyProximalGradientDescent(NoOutputOp):
 
 
 class ResourceApplyRMSProp(NoOutputOp):
-    """The op `ResourceApplyRMSProp`."""
+    """Updates a resource variable by one step of RMSProp."""
 
     __slots__ = ()
     OP_NAME = "ResourceApplyRMSProp"
@@ -2136,7 +2209,7 @@ class ResourceApplyRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceApplyRMSProp:
-        """Builds the stateful op `ResourceApplyRMSProp`.
+        """Updates a resource variable by one step of RMSProp.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceApplyRMSProp
         """
@@ -2158,7 +2231,7 @@ class ResourceApplyRMSProp(NoOutputOp):
 
 
 class ResourceSparseApplyAdadelta(NoOutputOp):
-    """The op `ResourceSparseApplyAdadelta`."""
+    """Updates chosen rows of a resource variable by one step of Adadelta."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdadelta"
@@ -2198,7 +2271,7 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdadelta:
-        """Builds the stateful op `ResourceSparseApplyAdadelta`.
+        """Updates chosen rows of a resource variable by one step of Adadelta.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdadelta
         """
@@ -2222,7 +2295,7 @@ class ResourceSparseApplyAdadelta(NoOutputOp):
 
 
 class ResourceSparseApplyAdagrad(NoOutputOp):
-    """The op `ResourceSparseApplyAdagrad`."""
+    """Updates chosen rows of a resource variable by one step of Adagrad, with no epsilon."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagrad"
@@ -2249,7 +2322,8 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagrad:
-        """Builds the stateful op `ResourceSparseApplyAdagrad`.
+        """Updates chosen rows of a resource variable by one step of Adagrad, with no
+        epsilon.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagrad
         """
@@ -2272,7 +2346,7 @@ class ResourceSparseApplyAdagrad(NoOutputOp):
 
 
 class ResourceSparseApplyAdagradDA(NoOutputOp):
-    """The op `ResourceSparseApplyAdagradDA`."""
+    """Updates chosen rows of a resource variable by one step of Adagrad dual averaging."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagradDA"
@@ -2317,7 +2391,8 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradDA:
-        """Builds the stateful op `ResourceSparseApplyAdagradDA`.
+        """Updates chosen rows of a resource variable by one step of Adagrad dual
+        averaging.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagradDA
         """
@@ -2342,7 +2417,7 @@ class ResourceSparseApplyAdagradDA(NoOutputOp):
 
 
 class ResourceSparseApplyAdagradV2(NoOutputOp):
-    """The op `ResourceSparseApplyAdagradV2`."""
+    """Updates chosen rows of a resource variable by one step of Adagrad, with `epsilon` in the divisor."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyAdagradV2"
@@ -2371,7 +2446,8 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
         update_slots: bool = True,
         name: str | None = None,
     ) -> ResourceSparseApplyAdagradV2:
-        """Builds the stateful op `ResourceSparseApplyAdagradV2`.
+        """Updates chosen rows of a resource variable by one step of Adagrad, with
+        `epsilon` in the divisor.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyAdagradV2
         """
@@ -2395,7 +2471,7 @@ class ResourceSparseApplyAdagradV2(NoOutputOp):
 
 
 class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
-    """The op `ResourceSparseApplyCenteredRMSProp`."""
+    """Updates chosen rows of a resource variable by one step of centered RMSProp, which divides by the gradient's deviation."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyCenteredRMSProp"
@@ -2441,7 +2517,8 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyCenteredRMSProp:
-        """Builds the stateful op `ResourceSparseApplyCenteredRMSProp`.
+        """Updates chosen rows of a resource variable by one step of centered RMSProp,
+        which divides by the gradient's deviation.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyCenteredRMSProp
         """
@@ -2467,7 +2544,7 @@ class ResourceSparseApplyCenteredRMSProp(NoOutputOp):
 
 
 class ResourceSparseApplyFtrl(NoOutputOp):
-    """The op `ResourceSparseApplyFtrl`."""
+    """Updates chosen rows of a resource variable by one step of FTRL-Proximal."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyFtrl"
@@ -2512,7 +2589,7 @@ class ResourceSparseApplyFtrl(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrl:
-        """Builds the stateful op `ResourceSparseApplyFtrl`.
+        """Updates chosen rows of a resource variable by one step of FTRL-Proximal.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyFtrl
         """
@@ -2537,7 +2614,7 @@ class ResourceSparseApplyFtrl(NoOutputOp):
 
 
 class ResourceSparseApplyFtrlV2(NoOutputOp):
-    """The op `ResourceSparseApplyFtrlV2`."""
+    """Updates chosen rows of a resource variable by one step of FTRL-Proximal with L2 shrinkage."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyFtrlV2"
@@ -2585,7 +2662,8 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyFtrlV2:
-        """Builds the stateful op `ResourceSparseApplyFtrlV2`.
+        """Updates chosen rows of a resource variable by one step of FTRL-Proximal with
+        L2 shrinkage.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyFtrlV2
         """
@@ -2613,7 +2691,7 @@ class ResourceSparseApplyFtrlV2(NoOutputOp):
 
 
 class ResourceSparseApplyKerasMomentum(NoOutputOp):
-    """The op `ResourceSparseApplyKerasMomentum`."""
+    """Updates chosen rows of a resource variable by one step of momentum, with `lr` inside the velocity as in Keras."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyKerasMomentum"
@@ -2642,7 +2720,8 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyKerasMomentum:
-        """Builds the stateful op `ResourceSparseApplyKerasMomentum`.
+        """Updates chosen rows of a resource variable by one step of momentum, with `lr`
+        inside the velocity as in Keras.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyKerasMomentum
         """
@@ -2666,7 +2745,7 @@ class ResourceSparseApplyKerasMomentum(NoOutputOp):
 
 
 class ResourceSparseApplyMomentum(NoOutputOp):
-    """The op `ResourceSparseApplyMomentum`."""
+    """Updates chosen rows of a resource variable by one step of gradient descent with momentum."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyMomentum"
@@ -2695,7 +2774,8 @@ class ResourceSparseApplyMomentum(NoOutputOp):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyMomentum:
-        """Builds the stateful op `ResourceSparseApplyMomentum`.
+        """Updates chosen rows of a resource variable by one step of gradient descent
+        with momentum.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyMomentum
         """
@@ -2719,7 +2799,7 @@ class ResourceSparseApplyMomentum(NoOutputOp):
 
 
 class ResourceSparseApplyProximalAdagrad(NoOutputOp):
-    """The op `ResourceSparseApplyProximalAdagrad`."""
+    """Updates chosen rows of a resource variable by one step of proximal Adagrad, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyProximalAdagrad"
@@ -2748,7 +2828,8 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalAdagrad:
-        """Builds the stateful op `ResourceSparseApplyProximalAdagrad`.
+        """Updates chosen rows of a resource variable by one step of proximal Adagrad,
+        with L1 and L2 penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyProximalAdagrad
         """
@@ -2771,7 +2852,7 @@ class ResourceSparseApplyProximalAdagrad(NoOutputOp):
 
 
 class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
-    """The op `ResourceSparseApplyProximalGradientDescent`."""
+    """Updates chosen rows of a resource variable by one step of proximal gradient descent, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyProximalGradientDescent"
@@ -2798,7 +2879,8 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyProximalGradientDescent:
-        """Builds the stateful op `ResourceSparseApplyProximalGradientDescent`.
+        """Updates chosen rows of a resource variable by one step of proximal gradient
+        descent, with L1 and L2 penalties.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyProximalGradientDescent
         """
@@ -2820,7 +2902,7 @@ class ResourceSparseApplyProximalGradientDescent(NoOutputOp):
 
 
 class ResourceSparseApplyRMSProp(NoOutputOp):
-    """The op `ResourceSparseApplyRMSProp`."""
+    """Updates chosen rows of a resource variable by one step of RMSProp."""
 
     __slots__ = ()
     OP_NAME = "ResourceSparseApplyRMSProp"
@@ -2863,7 +2945,7 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
         use_locking: bool = False,
         name: str | None = None,
     ) -> ResourceSparseApplyRMSProp:
-        """Builds the stateful op `ResourceSparseApplyRMSProp`.
+        """Updates chosen rows of a resource variable by one step of RMSProp.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ResourceSparseApplyRMSProp
         """
@@ -2888,7 +2970,7 @@ class ResourceSparseApplyRMSProp(NoOutputOp):
 
 
 class SdcaFprint(OperandOp[Int64]):
-    """The op `SdcaFprint`."""
+    """Hashes each string to a 128-bit fingerprint, as two int64s, to identify SDCA examples."""
 
     __slots__ = ()
     OP_NAME = "SdcaFprint"
@@ -2900,7 +2982,8 @@ class SdcaFprint(OperandOp[Int64]):
     def create(
         scope: Scope, input: OperandLike[String], *, name: str | None = None
     ) -> SdcaFprint:
-        """Builds the op `SdcaFprint`.
+        """Hashes each string to a 128-bit fingerprint, as two int64s, to identify SDCA
+        examples.
 
         Outputs:
             output: A tensor of int64.
@@ -2925,7 +3008,7 @@ class SdcaOptimizer(
         Output[Float32], tuple[Output[Float32], ...], tuple[Output[Float32], ...]
     ]
 ):
-    """The op `SdcaOptimizer`."""
+    """Trains a linear model by dual coordinate ascent, with the attr spelt `adaptative`; use `SdcaOptimizerV2`."""
 
     OP_NAME = "SdcaOptimizer"
     __match_args__ = (
@@ -2994,7 +3077,8 @@ class SdcaOptimizer(
         adaptative: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizer:
-        """Builds the op `SdcaOptimizer`.
+        """Trains a linear model by dual coordinate ascent, with the attr spelt
+        `adaptative`; use `SdcaOptimizerV2`.
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -3060,7 +3144,7 @@ class SdcaOptimizerV2(
         Output[Float32], tuple[Output[Float32], ...], tuple[Output[Float32], ...]
     ]
 ):
-    """The op `SdcaOptimizerV2`."""
+    """Computes a linear model's weight changes for a batch, by stochastic dual coordinate ascent (SDCA)."""
 
     OP_NAME = "SdcaOptimizerV2"
     __match_args__ = (
@@ -3129,7 +3213,8 @@ class SdcaOptimizerV2(
         adaptive: bool = False,
         name: str | None = None,
     ) -> SdcaOptimizerV2:
-        """Builds the op `SdcaOptimizerV2`.
+        """Computes a linear model's weight changes for a batch, by stochastic dual
+        coordinate ascent (SDCA).
 
         Args:
             sparse_example_indices: A list of `num_sparse_features` tensors of int64.
@@ -3191,7 +3276,7 @@ class SdcaOptimizerV2(
 
 
 class SdcaShrinkL1(NoOutputOp):
-    """The op `SdcaShrinkL1`."""
+    """Shrinks the weights in reference variables toward zero by `l1` / `l2`, for SDCA."""
 
     __slots__ = ()
     OP_NAME = "SdcaShrinkL1"
@@ -3210,7 +3295,8 @@ class SdcaShrinkL1(NoOutputOp):
         *,
         name: str | None = None,
     ) -> SdcaShrinkL1:
-        """Builds the op `SdcaShrinkL1`.
+        """Shrinks the weights in reference variables toward zero by `l1` / `l2`, for
+        SDCA.
 
         Args:
             weights: A list of `num_features` mutable tensors of float32.
@@ -3238,7 +3324,7 @@ class Skipgram(
         Output[Int32],
     ]
 ):
-    """The op `Skipgram`."""
+    """Reads a text file into batches of word2vec skip-gram pairs, and is removed."""
 
     OP_NAME = "Skipgram"
     __match_args__ = ()
@@ -3261,7 +3347,7 @@ class Skipgram(
         subsample: float = 0.001,
         name: str | None = None,
     ) -> Skipgram:
-        """Builds the stateful op `Skipgram`.
+        """Reads a text file into batches of word2vec skip-gram pairs, and is removed.
 
         Removed in GraphDef version 19.
 
@@ -3322,7 +3408,7 @@ class Skipgram(
 
 
 class SparseApplyAdadelta(OperandOp[D]):
-    """The op `SparseApplyAdadelta`."""
+    """Updates chosen rows of a reference variable by one step of Adadelta."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdadelta"
@@ -3362,7 +3448,7 @@ class SparseApplyAdadelta(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdadelta[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdadelta`.
+        """Updates chosen rows of a reference variable by one step of Adadelta.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3397,7 +3483,7 @@ class SparseApplyAdadelta(OperandOp[D]):
 
 
 class SparseApplyAdagrad(OperandOp[D]):
-    """The op `SparseApplyAdagrad`."""
+    """Updates chosen rows of a reference variable by one step of Adagrad, with no epsilon."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagrad"
@@ -3424,7 +3510,8 @@ class SparseApplyAdagrad(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagrad[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdagrad`.
+        """Updates chosen rows of a reference variable by one step of Adagrad, with no
+        epsilon.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3457,7 +3544,7 @@ class SparseApplyAdagrad(OperandOp[D]):
 
 
 class SparseApplyAdagradDA(OperandOp[D]):
-    """The op `SparseApplyAdagradDA`."""
+    """Updates chosen rows of a reference variable by one step of Adagrad dual averaging."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagradDA"
@@ -3500,7 +3587,8 @@ class SparseApplyAdagradDA(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyAdagradDA[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdagradDA`.
+        """Updates chosen rows of a reference variable by one step of Adagrad dual
+        averaging.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3536,7 +3624,7 @@ class SparseApplyAdagradDA(OperandOp[D]):
 
 
 class SparseApplyAdagradV2(OperandOp[D]):
-    """The op `SparseApplyAdagradV2`."""
+    """Updates chosen rows of a reference variable by one step of Adagrad, with `epsilon` in the divisor."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyAdagradV2"
@@ -3565,7 +3653,8 @@ class SparseApplyAdagradV2(OperandOp[D]):
         update_slots: bool = True,
         name: str | None = None,
     ) -> SparseApplyAdagradV2[T_Number_Quantized]:
-        """Builds the op `SparseApplyAdagradV2`.
+        """Updates chosen rows of a reference variable by one step of Adagrad, with
+        `epsilon` in the divisor.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3599,7 +3688,7 @@ class SparseApplyAdagradV2(OperandOp[D]):
 
 
 class SparseApplyCenteredRMSProp(OperandOp[D]):
-    """The op `SparseApplyCenteredRMSProp`."""
+    """Updates chosen rows of a reference variable by one step of centered RMSProp, which divides by the gradient's deviation."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyCenteredRMSProp"
@@ -3645,7 +3734,8 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyCenteredRMSProp[T_Number_Quantized]:
-        """Builds the op `SparseApplyCenteredRMSProp`.
+        """Updates chosen rows of a reference variable by one step of centered RMSProp,
+        which divides by the gradient's deviation.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3685,7 +3775,7 @@ class SparseApplyCenteredRMSProp(OperandOp[D]):
 
 
 class SparseApplyFtrl(OperandOp[D]):
-    """The op `SparseApplyFtrl`."""
+    """Updates chosen rows of a reference variable by one step of FTRL-Proximal."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyFtrl"
@@ -3730,7 +3820,7 @@ class SparseApplyFtrl(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrl[T_Number_Quantized]:
-        """Builds the op `SparseApplyFtrl`.
+        """Updates chosen rows of a reference variable by one step of FTRL-Proximal.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3768,7 +3858,7 @@ class SparseApplyFtrl(OperandOp[D]):
 
 
 class SparseApplyFtrlV2(OperandOp[D]):
-    """The op `SparseApplyFtrlV2`."""
+    """Updates chosen rows of a reference variable by one step of FTRL-Proximal with L2 shrinkage."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyFtrlV2"
@@ -3816,7 +3906,8 @@ class SparseApplyFtrlV2(OperandOp[D]):
         multiply_linear_by_lr: bool = False,
         name: str | None = None,
     ) -> SparseApplyFtrlV2[T_Number_Quantized]:
-        """Builds the op `SparseApplyFtrlV2`.
+        """Updates chosen rows of a reference variable by one step of FTRL-Proximal with
+        L2 shrinkage.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3855,7 +3946,7 @@ class SparseApplyFtrlV2(OperandOp[D]):
 
 
 class SparseApplyMomentum(OperandOp[D]):
-    """The op `SparseApplyMomentum`."""
+    """Updates chosen rows of a reference variable by one step of gradient descent with momentum."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyMomentum"
@@ -3884,7 +3975,8 @@ class SparseApplyMomentum(OperandOp[D]):
         use_nesterov: bool = False,
         name: str | None = None,
     ) -> SparseApplyMomentum[T_Number_Quantized]:
-        """Builds the op `SparseApplyMomentum`.
+        """Updates chosen rows of a reference variable by one step of gradient descent
+        with momentum.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3918,7 +4010,7 @@ class SparseApplyMomentum(OperandOp[D]):
 
 
 class SparseApplyProximalAdagrad(OperandOp[D]):
-    """The op `SparseApplyProximalAdagrad`."""
+    """Updates chosen rows of a reference variable by one step of proximal Adagrad, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyProximalAdagrad"
@@ -3947,7 +4039,8 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalAdagrad[T_Number_Quantized]:
-        """Builds the op `SparseApplyProximalAdagrad`.
+        """Updates chosen rows of a reference variable by one step of proximal Adagrad,
+        with L1 and L2 penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -3982,7 +4075,7 @@ class SparseApplyProximalAdagrad(OperandOp[D]):
 
 
 class SparseApplyProximalGradientDescent(OperandOp[D]):
-    """The op `SparseApplyProximalGradientDescent`."""
+    """Updates chosen rows of a reference variable by one step of proximal gradient descent, with L1 and L2 penalties."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyProximalGradientDescent"
@@ -4009,7 +4102,8 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyProximalGradientDescent[T_Number_Quantized]:
-        """Builds the op `SparseApplyProximalGradientDescent`.
+        """Updates chosen rows of a reference variable by one step of proximal gradient
+        descent, with L1 and L2 penalties.
 
         Args:
             var: A mutable tensor of dtype `T`.
@@ -4042,7 +4136,7 @@ class SparseApplyProximalGradientDescent(OperandOp[D]):
 
 
 class SparseApplyRMSProp(OperandOp[D]):
-    """The op `SparseApplyRMSProp`."""
+    """Updates chosen rows of a reference variable by one step of RMSProp."""
 
     __slots__ = ()
     OP_NAME = "SparseApplyRMSProp"
@@ -4085,7 +4179,7 @@ class SparseApplyRMSProp(OperandOp[D]):
         use_locking: bool = False,
         name: str | None = None,
     ) -> SparseApplyRMSProp[T_Number_Quantized]:
-        """Builds the op `SparseApplyRMSProp`.
+        """Updates chosen rows of a reference variable by one step of RMSProp.
 
         Args:
             var: A mutable tensor of dtype `T`.

@@ -65,7 +65,7 @@ REGISTRY = registry_beside(__file__)
 
 
 class ConvertToCooTensor(TupleOp[Output[Int32], Output[Int32], Output[Float32]]):
-    """The op `ConvertToCooTensor`."""
+    """Converts dense, sparse or ragged ids to rows, columns and gains for a TPU's SparseCore."""
 
     OP_NAME = "ConvertToCooTensor"
     __match_args__ = ("indices_or_row_splits", "values", "weights")
@@ -87,7 +87,8 @@ class ConvertToCooTensor(TupleOp[Output[Int32], Output[Int32], Output[Float32]])
         *,
         name: str | None = None,
     ) -> ConvertToCooTensor:
-        """Builds the stateful op `ConvertToCooTensor`.
+        """Converts dense, sparse or ragged ids to rows, columns and gains for a TPU's
+        SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -133,7 +134,7 @@ class ConvertToListOfSparseCoreCooTensors(
         tuple[Output[Float32], ...],
     ]
 ):
-    """The op `ConvertToListOfSparseCoreCooTensors`."""
+    """Converts embedding ids to rows, columns and gains, one set for each SparseCore of a TPU chip."""
 
     OP_NAME = "ConvertToListOfSparseCoreCooTensors"
     __match_args__ = ("indices_or_row_splits", "values", "weights")
@@ -167,7 +168,8 @@ class ConvertToListOfSparseCoreCooTensors(
         *,
         name: str | None = None,
     ) -> ConvertToListOfSparseCoreCooTensors:
-        """Builds the op `ConvertToListOfSparseCoreCooTensors`.
+        """Converts embedding ids to rows, columns and gains, one set for each
+        SparseCore of a TPU chip.
 
         Args:
             sample_count: At least 1.
@@ -231,7 +233,7 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
         Output[Int32],
     ]
 ):
-    """The op `ConvertToSparseCoreCsrWrappedCooTensor`."""
+    """Packs sorted coordinate lists into the CSR form that a TPU's SparseCore reads."""
 
     OP_NAME = "ConvertToSparseCoreCsrWrappedCooTensor"
     __match_args__ = (
@@ -275,7 +277,8 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
         *,
         name: str | None = None,
     ) -> ConvertToSparseCoreCsrWrappedCooTensor:
-        """Builds the op `ConvertToSparseCoreCsrWrappedCooTensor`.
+        """Packs sorted coordinate lists into the CSR form that a TPU's SparseCore
+        reads.
 
         Args:
             sorted_row_ids_list: A list of `num_sc_per_chip` tensors of int32, at least
@@ -371,7 +374,7 @@ class GetMinibatchSplitsWithPhysicalReplica(
         Output[Int32],
     ]
 ):
-    """The op `GetMinibatchSplitsWithPhysicalReplica`."""
+    """Sorts embedding ids, and finds where to split them into minibatches that fit a TPU's SparseCore."""
 
     OP_NAME = "GetMinibatchSplitsWithPhysicalReplica"
     __match_args__ = ("program_key", "row_ids", "col_ids", "gains")
@@ -405,7 +408,8 @@ class GetMinibatchSplitsWithPhysicalReplica(
         *,
         name: str | None = None,
     ) -> GetMinibatchSplitsWithPhysicalReplica:
-        """Builds the stateful op `GetMinibatchSplitsWithPhysicalReplica`.
+        """Sorts embedding ids, and finds where to split them into minibatches that fit
+        a TPU's SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -491,7 +495,7 @@ class GetMinibatchesInCsrWithPhysicalReplica(
         Output[Int32],
     ]
 ):
-    """The op `GetMinibatchesInCsrWithPhysicalReplica`."""
+    """Packs split embedding ids into minibatches in CSR form for a TPU's SparseCore."""
 
     OP_NAME = "GetMinibatchesInCsrWithPhysicalReplica"
     __match_args__ = (
@@ -540,7 +544,8 @@ class GetMinibatchesInCsrWithPhysicalReplica(
         *,
         name: str | None = None,
     ) -> GetMinibatchesInCsrWithPhysicalReplica:
-        """Builds the stateful op `GetMinibatchesInCsrWithPhysicalReplica`.
+        """Packs split embedding ids into minibatches in CSR form for a TPU's
+        SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -622,7 +627,7 @@ class GetMinibatchesInCsrWithPhysicalReplica(
 
 
 class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32]]):
-    """The op `GetStatsFromListOfSparseCoreCooTensors`."""
+    """Finds the most ids, and the most distinct ids, that any SparseCore of a TPU would get."""
 
     OP_NAME = "GetStatsFromListOfSparseCoreCooTensors"
     __match_args__ = ("row_ids_list", "col_ids_list", "gains_list")
@@ -654,7 +659,8 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
         *,
         name: str | None = None,
     ) -> GetStatsFromListOfSparseCoreCooTensors:
-        """Builds the op `GetStatsFromListOfSparseCoreCooTensors`.
+        """Finds the most ids, and the most distinct ids, that any SparseCore of a TPU
+        would get.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -701,7 +707,7 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
 
 
 class GlobalIterId(OperandOp[Int64]):
-    """The op `GlobalIterId`."""
+    """Gives the id of the current global step, for programs on a TPU's SparseCore."""
 
     __slots__ = ()
     OP_NAME = "GlobalIterId"
@@ -709,7 +715,7 @@ class GlobalIterId(OperandOp[Int64]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> GlobalIterId:
-        """Builds the stateful op `GlobalIterId`.
+        """Gives the id of the current global step, for programs on a TPU's SparseCore.
 
         Outputs:
             iter_id: A tensor of int64.
@@ -731,7 +737,7 @@ class GlobalIterId(OperandOp[Int64]):
 class SortListOfSparseCoreCooTensors(
     TupleOp[Output[Int32], Output[Int32], Output[Float32], Output[Int32]]
 ):
-    """The op `SortListOfSparseCoreCooTensors`."""
+    """Sorts lists of embedding ids for a TPU's SparseCore, and counts those for each replica."""
 
     OP_NAME = "SortListOfSparseCoreCooTensors"
     __match_args__ = ("row_ids_list", "col_ids_list", "gains_list")
@@ -767,7 +773,8 @@ class SortListOfSparseCoreCooTensors(
         *,
         name: str | None = None,
     ) -> SortListOfSparseCoreCooTensors:
-        """Builds the op `SortListOfSparseCoreCooTensors`.
+        """Sorts lists of embedding ids for a TPU's SparseCore, and counts those for
+        each replica.
 
         Args:
             row_ids_list: A list of `N` tensors of int32, at least 1.
@@ -832,7 +839,7 @@ class SortListOfSparseCoreCooTensors(
 
 
 class StoreMinibatchStatisticsInFdo(NoOutputOp):
-    """The op `StoreMinibatchStatisticsInFdo`."""
+    """Records minibatches' id counts, to tune later compilations for a TPU's SparseCore."""
 
     __slots__ = ()
     OP_NAME = "StoreMinibatchStatisticsInFdo"
@@ -863,7 +870,8 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
         *,
         name: str | None = None,
     ) -> StoreMinibatchStatisticsInFdo:
-        """Builds the stateful op `StoreMinibatchStatisticsInFdo`.
+        """Records minibatches' id counts, to tune later compilations for a TPU's
+        SparseCore.
 
         Args:
             sample_count: At least 1.
@@ -892,7 +900,7 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
 
 
 class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
-    """The op `TPUAnnotateTensorsWithDynamicShape`."""
+    """Marks tensors as having bounded dynamic shapes in a TPU computation."""
 
     OP_NAME = "TPUAnnotateTensorsWithDynamicShape"
     __match_args__ = ("tensors",)
@@ -906,7 +914,7 @@ class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> TPUAnnotateTensorsWithDynamicShape:
-        """Builds the stateful op `TPUAnnotateTensorsWithDynamicShape`.
+        """Marks tensors as having bounded dynamic shapes in a TPU computation.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -932,7 +940,7 @@ class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
 
 
 class TPUCopyWithDynamicShape(ListOp[Any]):
-    """The op `TPUCopyWithDynamicShape`."""
+    """Copies only the unpadded part of each host tensor to a TPU."""
 
     OP_NAME = "TPUCopyWithDynamicShape"
     __match_args__ = ("tensors", "unpadded_sizes")
@@ -948,7 +956,7 @@ class TPUCopyWithDynamicShape(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> TPUCopyWithDynamicShape:
-        """Builds the stateful op `TPUCopyWithDynamicShape`.
+        """Copies only the unpadded part of each host tensor to a TPU.
 
         Args:
             tensors: A list of tensors of dtypes `T`, at least 1.
@@ -974,7 +982,7 @@ class TPUCopyWithDynamicShape(ListOp[Any]):
 
 
 class XlaAllReduce(OperandOp[D]):
-    """The op `XlaAllReduce`."""
+    """Reduces a tensor across each group of replicas, giving all of them the result; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaAllReduce"
@@ -995,7 +1003,9 @@ class XlaAllReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaAllReduce[T_Float_Int32_UInt32_but_Float64]:
-        """Builds the op `XlaAllReduce`."""
+        """Reduces a tensor across each group of replicas, giving all of them the
+        result; runs only under XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaAllReduce")
@@ -1013,7 +1023,7 @@ class XlaAllReduce(OperandOp[D]):
 
 
 class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
-    """The op `XlaBroadcastHelper`."""
+    """Gives two tensors one rank by adding axes of size 1, as XLA's `broadcast_dims` says."""
 
     OP_NAME = "XlaBroadcastHelper"
     __match_args__ = ("lhs", "rhs", "broadcast_dims")
@@ -1031,7 +1041,8 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> XlaBroadcastHelper[T_Number_Quantized]:
-        """Builds the op `XlaBroadcastHelper`.
+        """Gives two tensors one rank by adding axes of size 1, as XLA's
+        `broadcast_dims` says.
 
         Outputs:
             lhs_output: A tensor of dtype `T`.
@@ -1058,7 +1069,7 @@ class XlaBroadcastHelper(TupleOp[Output[D], Output[D]]):
 
 
 class XlaCallModule(ListOp[Any]):
-    """The op `XlaCallModule`."""
+    """Compiles and runs a serialized StableHLO module with XLA, such as one exported from JAX."""
 
     OP_NAME = "XlaCallModule"
     __match_args__ = ("args",)
@@ -1092,7 +1103,8 @@ class XlaCallModule(ListOp[Any]):
         use_shardy_partitioner: bool = False,
         name: str | None = None,
     ) -> XlaCallModule:
-        """Builds the stateful op `XlaCallModule`.
+        """Compiles and runs a serialized StableHLO module with XLA, such as one
+        exported from JAX.
 
         Args:
             args: A list of tensors of dtypes `Tin`.
@@ -1126,7 +1138,7 @@ class XlaCallModule(ListOp[Any]):
 
 
 class XlaClusterOutput(OperandOp[D]):
-    """The op `XlaClusterOutput`."""
+    """Marks a tensor as an output of a cluster that XLA will compile; has no kernel."""
 
     __slots__ = ()
     OP_NAME = "XlaClusterOutput"
@@ -1138,7 +1150,9 @@ class XlaClusterOutput(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaClusterOutput[T_Any]:
-        """Builds the op `XlaClusterOutput`."""
+        """Marks a tensor as an output of a cluster that XLA will compile; has no
+        kernel.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaClusterOutput")
@@ -1153,7 +1167,7 @@ class XlaClusterOutput(OperandOp[D]):
 
 
 class XlaConv(OperandOp[D]):
-    """The op `XlaConv`."""
+    """Runs XLA's general convolution on two tensors of one dtype; use `XlaConvV2`."""
 
     __slots__ = ()
     OP_NAME = "XlaConv"
@@ -1192,7 +1206,7 @@ class XlaConv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaConv[T_Number_Quantized]:
-        """Builds the op `XlaConv`."""
+        """Runs XLA's general convolution on two tensors of one dtype; use `XlaConvV2`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaConv")
@@ -1215,7 +1229,7 @@ class XlaConv(OperandOp[D]):
 
 
 class XlaConvV2(OperandOp[D]):
-    """The op `XlaConvV2`."""
+    """Runs XLA's general convolution, with dilations, groups and a choice of result dtype."""
 
     __slots__ = ()
     OP_NAME = "XlaConvV2"
@@ -1258,7 +1272,9 @@ class XlaConvV2(OperandOp[D]):
         batch_group_count: int = 1,
         name: str | None = None,
     ) -> XlaConvV2[Preferred_element_type_Number_Quantized]:
-        """Builds the op `XlaConvV2`."""
+        """Runs XLA's general convolution, with dilations, groups and a choice of result
+        dtype.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaConvV2")
@@ -1283,7 +1299,7 @@ class XlaConvV2(OperandOp[D]):
 
 
 class XlaCustomCall(OperandOp[D]):
-    """The op `XlaCustomCall`."""
+    """Calls native code that is registered as `target_name`, for one result; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaCustomCall"
@@ -1306,7 +1322,8 @@ class XlaCustomCall(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaCustomCall[Dtype_Any]:
-        """Builds the op `XlaCustomCall`.
+        """Calls native code that is registered as `target_name`, for one result; runs
+        only under XLA.
 
         Args:
             args: A list of tensors of dtypes `T`.
@@ -1329,7 +1346,7 @@ class XlaCustomCall(OperandOp[D]):
 
 
 class XlaCustomCallV2(ListOp[Any]):
-    """The op `XlaCustomCallV2`."""
+    """Calls registered native code that may have several results and side effects; runs only under XLA."""
 
     OP_NAME = "XlaCustomCallV2"
     __match_args__ = ("operands",)
@@ -1353,7 +1370,8 @@ class XlaCustomCallV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaCustomCallV2:
-        """Builds the op `XlaCustomCallV2`.
+        """Calls registered native code that may have several results and side effects;
+        runs only under XLA.
 
         Args:
             operands: A list of tensors of dtypes `operand_dtypes`.
@@ -1380,7 +1398,7 @@ class XlaCustomCallV2(ListOp[Any]):
 
 
 class XlaDequantize(OperandOp[BFloat16]):
-    """The op `XlaDequantize`."""
+    """Unpacks four uint8 values from each uint32, and dequantizes them to bfloat16 with XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaDequantize"
@@ -1403,7 +1421,8 @@ class XlaDequantize(OperandOp[BFloat16]):
         *,
         name: str | None = None,
     ) -> XlaDequantize:
-        """Builds the stateful op `XlaDequantize`.
+        """Unpacks four uint8 values from each uint32, and dequantizes them to bfloat16
+        with XLA.
 
         Outputs:
             output: A tensor of bfloat16.
@@ -1426,7 +1445,7 @@ class XlaDequantize(OperandOp[BFloat16]):
 
 
 class XlaDot(OperandOp[D]):
-    """The op `XlaDot`."""
+    """Runs XLA's general dot product on two tensors of one dtype; use `XlaDotV2`."""
 
     __slots__ = ()
     OP_NAME = "XlaDot"
@@ -1447,7 +1466,7 @@ class XlaDot(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDot[T_Number_Quantized]:
-        """Builds the op `XlaDot`."""
+        """Runs XLA's general dot product on two tensors of one dtype; use `XlaDotV2`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDot")
@@ -1465,7 +1484,7 @@ class XlaDot(OperandOp[D]):
 
 
 class XlaDotV2(OperandOp[D]):
-    """The op `XlaDotV2`."""
+    """Runs XLA's general dot product over chosen batch and contracted axes, with a choice of result dtype."""
 
     __slots__ = ()
     OP_NAME = "XlaDotV2"
@@ -1488,7 +1507,9 @@ class XlaDotV2(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDotV2[Preferred_element_type_Number_Quantized]:
-        """Builds the op `XlaDotV2`."""
+        """Runs XLA's general dot product over chosen batch and contracted axes, with a
+        choice of result dtype.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDotV2")
@@ -1507,7 +1528,7 @@ class XlaDotV2(OperandOp[D]):
 
 
 class XlaDynamicSlice(OperandOp[D]):
-    """The op `XlaDynamicSlice`."""
+    """Cuts a block of fixed size from a tensor with XLA, at a start that is known only when it runs."""
 
     __slots__ = ()
     OP_NAME = "XlaDynamicSlice"
@@ -1526,7 +1547,9 @@ class XlaDynamicSlice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDynamicSlice[T_Any]:
-        """Builds the op `XlaDynamicSlice`."""
+        """Cuts a block of fixed size from a tensor with XLA, at a start that is known
+        only when it runs.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDynamicSlice")
@@ -1543,7 +1566,7 @@ class XlaDynamicSlice(OperandOp[D]):
 
 
 class XlaDynamicUpdateSlice(OperandOp[D]):
-    """The op `XlaDynamicUpdateSlice`."""
+    """Gives a tensor with the block that starts at `indices` replaced by `update`, with XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaDynamicUpdateSlice"
@@ -1562,7 +1585,9 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaDynamicUpdateSlice[T_Any]:
-        """Builds the op `XlaDynamicUpdateSlice`."""
+        """Gives a tensor with the block that starts at `indices` replaced by `update`,
+        with XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaDynamicUpdateSlice")
@@ -1579,7 +1604,7 @@ class XlaDynamicUpdateSlice(OperandOp[D]):
 
 
 class XlaEinsum(OperandOp[D]):
-    """The op `XlaEinsum`."""
+    """Contracts two tensors by an einsum `equation`, with XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaEinsum"
@@ -1598,7 +1623,7 @@ class XlaEinsum(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaEinsum[T_BFloat16_Complex64_Float32]:
-        """Builds the op `XlaEinsum`."""
+        """Contracts two tensors by an einsum `equation`, with XLA."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaEinsum")
@@ -1615,7 +1640,7 @@ class XlaEinsum(OperandOp[D]):
 
 
 class XlaGather(OperandOp[D]):
-    """The op `XlaGather`."""
+    """Runs XLA's general gather, which cuts a slice at each of `start_indices`."""
 
     __slots__ = ()
     OP_NAME = "XlaGather"
@@ -1638,7 +1663,7 @@ class XlaGather(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaGather[T_Number_Quantized_Bool]:
-        """Builds the op `XlaGather`."""
+        """Runs XLA's general gather, which cuts a slice at each of `start_indices`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaGather")
@@ -1657,7 +1682,7 @@ class XlaGather(OperandOp[D]):
 
 
 class XlaHostCompute(ListOp[Any]):
-    """The op `XlaHostCompute`."""
+    """Runs part of a compiled TPU program on the host, sending inputs and awaiting results."""
 
     OP_NAME = "XlaHostCompute"
     __match_args__ = ("inputs",)
@@ -1689,7 +1714,8 @@ class XlaHostCompute(ListOp[Any]):
         tpu_core: int = 0,
         name: str | None = None,
     ) -> XlaHostCompute:
-        """Builds the stateful op `XlaHostCompute`.
+        """Runs part of a compiled TPU program on the host, sending inputs and awaiting
+        results.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`.
@@ -1720,7 +1746,7 @@ class XlaHostCompute(ListOp[Any]):
 
 
 class XlaIf(ListOp[Any]):
-    """The op `XlaIf`."""
+    """Calls `then_branch` or `else_branch` by `cond`, as an XLA conditional."""
 
     OP_NAME = "XlaIf"
     __match_args__ = ("cond", "inputs")
@@ -1742,7 +1768,7 @@ class XlaIf(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaIf:
-        """Builds the stateful op `XlaIf`.
+        """Calls `then_branch` or `else_branch` by `cond`, as an XLA conditional.
 
         Args:
             inputs: A list of tensors of dtypes `Tin`.
@@ -1768,7 +1794,7 @@ class XlaIf(ListOp[Any]):
 
 
 class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
-    """The op `XlaKeyValueSort`."""
+    """Sorts `keys` in ascending order with XLA, and moves `values` along with them."""
 
     OP_NAME = "XlaKeyValueSort"
     __match_args__ = ("keys", "values")
@@ -1784,7 +1810,7 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
         *,
         name: str | None = None,
     ) -> XlaKeyValueSort[K_Real, V_Any]:
-        """Builds the op `XlaKeyValueSort`.
+        """Sorts `keys` in ascending order with XLA, and moves `values` along with them.
 
         Outputs:
             sorted_keys: A tensor of dtype `K`.
@@ -1810,7 +1836,7 @@ class XlaKeyValueSort(TupleOp[Output[D], Output[D2]]):
 
 
 class XlaLaunch(ListOp[Any]):
-    """The op `XlaLaunch`."""
+    """Compiles a function with XLA and runs it, given constants, arguments and resources as three lists."""
 
     OP_NAME = "XlaLaunch"
     __match_args__ = ("constants", "args", "resources")
@@ -1832,7 +1858,8 @@ class XlaLaunch(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaLaunch:
-        """Builds the stateful op `XlaLaunch`.
+        """Compiles a function with XLA and runs it, given constants, arguments and
+        resources as three lists.
 
         Args:
             constants: A list of tensors of dtypes `Tconstants`.
@@ -1860,7 +1887,7 @@ class XlaLaunch(ListOp[Any]):
 
 
 class XlaLaunchV2(ListOp[Any]):
-    """The op `XlaLaunchV2`."""
+    """Compiles a function with XLA and runs it, with attrs that say which arguments are constants or resources."""
 
     OP_NAME = "XlaLaunchV2"
     __match_args__ = ("args",)
@@ -1882,7 +1909,8 @@ class XlaLaunchV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaLaunchV2:
-        """Builds the op `XlaLaunchV2`.
+        """Compiles a function with XLA and runs it, with attrs that say which arguments
+        are constants or resources.
 
         Args:
             args: A list of tensors of dtypes `Targs`.
@@ -1908,7 +1936,7 @@ class XlaLaunchV2(ListOp[Any]):
 
 
 class XlaOptimizationBarrier(ListOp[Any]):
-    """The op `XlaOptimizationBarrier`."""
+    """Passes tensors on, and stops XLA from moving computations across this point."""
 
     OP_NAME = "XlaOptimizationBarrier"
     __match_args__ = ("input",)
@@ -1922,7 +1950,7 @@ class XlaOptimizationBarrier(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaOptimizationBarrier:
-        """Builds the op `XlaOptimizationBarrier`.
+        """Passes tensors on, and stops XLA from moving computations across this point.
 
         Args:
             input: A list of tensors of dtypes `T`.
@@ -1944,7 +1972,7 @@ class XlaOptimizationBarrier(ListOp[Any]):
 
 
 class XlaPad(OperandOp[D]):
-    """The op `XlaPad`."""
+    """Pads a tensor before, after and between its elements with XLA; negative edge padding crops."""
 
     __slots__ = ()
     OP_NAME = "XlaPad"
@@ -1973,7 +2001,9 @@ class XlaPad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaPad[T_Any]:
-        """Builds the op `XlaPad`."""
+        """Pads a tensor before, after and between its elements with XLA; negative edge
+        padding crops.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaPad")
@@ -1992,7 +2022,7 @@ class XlaPad(OperandOp[D]):
 
 
 class XlaRecv(OperandOp[D]):
-    """The op `XlaRecv`."""
+    """Waits for the tensor that an `XlaSend` in another XLA program sends."""
 
     __slots__ = ()
     OP_NAME = "XlaRecv"
@@ -2011,7 +2041,7 @@ class XlaRecv(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRecv[Dtype_Any]:
-        """Builds the stateful op `XlaRecv`."""
+        """Waits for the tensor that an `XlaSend` in another XLA program sends."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaRecv")
@@ -2028,7 +2058,7 @@ class XlaRecv(OperandOp[D]):
 
 
 class XlaRecvFromHost(OperandOp[D]):
-    """The op `XlaRecvFromHost`."""
+    """Waits, in a compiled TPU program, for the tensor that the host sends under `key`."""
 
     __slots__ = ()
     OP_NAME = "XlaRecvFromHost"
@@ -2047,7 +2077,9 @@ class XlaRecvFromHost(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRecvFromHost[Toutput_Any]:
-        """Builds the stateful op `XlaRecvFromHost`."""
+        """Waits, in a compiled TPU program, for the tensor that the host sends under
+        `key`.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaRecvFromHost")
@@ -2064,7 +2096,7 @@ class XlaRecvFromHost(OperandOp[D]):
 
 
 class XlaReduce(OperandOp[D]):
-    """The op `XlaReduce`."""
+    """Reduces a tensor over some axes with the function `reducer`, with XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaReduce"
@@ -2085,7 +2117,7 @@ class XlaReduce(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReduce[T_Number_Quantized_Bool]:
-        """Builds the op `XlaReduce`."""
+        """Reduces a tensor over some axes with the function `reducer`, with XLA."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReduce")
@@ -2103,7 +2135,7 @@ class XlaReduce(OperandOp[D]):
 
 
 class XlaReducePrecision(OperandOp[D]):
-    """The op `XlaReducePrecision`."""
+    """Rounds floats to fewer exponent and mantissa bits with XLA, keeping their dtype."""
 
     __slots__ = ()
     OP_NAME = "XlaReducePrecision"
@@ -2122,7 +2154,9 @@ class XlaReducePrecision(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReducePrecision[T_Float]:
-        """Builds the op `XlaReducePrecision`."""
+        """Rounds floats to fewer exponent and mantissa bits with XLA, keeping their
+        dtype.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReducePrecision")
@@ -2139,7 +2173,7 @@ class XlaReducePrecision(OperandOp[D]):
 
 
 class XlaReduceScatter(OperandOp[D]):
-    """The op `XlaReduceScatter`."""
+    """Reduces a tensor across each group of replicas, leaving each replica one slice; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaReduceScatter"
@@ -2160,7 +2194,9 @@ class XlaReduceScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReduceScatter[T_Float_Int32_UInt32_but_Float64]:
-        """Builds the op `XlaReduceScatter`."""
+        """Reduces a tensor across each group of replicas, leaving each replica one
+        slice; runs only under XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReduceScatter")
@@ -2178,7 +2214,7 @@ class XlaReduceScatter(OperandOp[D]):
 
 
 class XlaReduceWindow(OperandOp[D]):
-    """The op `XlaReduceWindow`."""
+    """Reduces each sliding window of a tensor with a function, as general pooling in XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaReduceWindow"
@@ -2215,7 +2251,9 @@ class XlaReduceWindow(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaReduceWindow[T_Number_Quantized_Bool]:
-        """Builds the op `XlaReduceWindow`."""
+        """Reduces each sliding window of a tensor with a function, as general pooling
+        in XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaReduceWindow")
@@ -2237,7 +2275,7 @@ class XlaReduceWindow(OperandOp[D]):
 
 
 class XlaRemoveDynamicDimensionSize(OperandOp[D]):
-    """The op `XlaRemoveDynamicDimensionSize`."""
+    """Makes a dynamic axis static again, at the size of its bound; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaRemoveDynamicDimensionSize"
@@ -2254,7 +2292,9 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaRemoveDynamicDimensionSize[T_Any]:
-        """Builds the op `XlaRemoveDynamicDimensionSize`."""
+        """Makes a dynamic axis static again, at the size of its bound; runs only under
+        XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaRemoveDynamicDimensionSize")
@@ -2272,7 +2312,7 @@ class XlaRemoveDynamicDimensionSize(OperandOp[D]):
 
 
 class XlaReplicaId(OperandOp[Int32]):
-    """The op `XlaReplicaId`."""
+    """Gives the number of the replica that is running an XLA program."""
 
     __slots__ = ()
     OP_NAME = "XlaReplicaId"
@@ -2280,7 +2320,7 @@ class XlaReplicaId(OperandOp[Int32]):
 
     @staticmethod
     def create(scope: Scope, *, name: str | None = None) -> XlaReplicaId:
-        """Builds the op `XlaReplicaId`.
+        """Gives the number of the replica that is running an XLA program.
 
         Outputs:
             id: A tensor of int32.
@@ -2298,7 +2338,7 @@ class XlaReplicaId(OperandOp[Int32]):
 
 
 class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
-    """The op `XlaRngBitGenerator`."""
+    """Draws random bits from a state with XLA, and gives the next state."""
 
     OP_NAME = "XlaRngBitGenerator"
     __match_args__ = ("algorithm", "initial_state", "shape")
@@ -2318,7 +2358,7 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
         dtype: type[Dtype_Integer_but_Int16_UInt16_default_UInt64 | UInt64] = UInt64,
         name: str | None = None,
     ) -> XlaRngBitGenerator[Dtype_Integer_but_Int16_UInt16_default_UInt64]:
-        """Builds the op `XlaRngBitGenerator`.
+        """Draws random bits from a state with XLA, and gives the next state.
 
         Outputs:
             output_key: A tensor of uint64.
@@ -2349,7 +2389,7 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
 
 
 class XlaScatter(OperandOp[D]):
-    """The op `XlaScatter`."""
+    """Runs XLA's general scatter, which combines `updates` into a tensor with a function."""
 
     __slots__ = ()
     OP_NAME = "XlaScatter"
@@ -2374,7 +2414,9 @@ class XlaScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaScatter[T_Number_Quantized_Bool]:
-        """Builds the op `XlaScatter`."""
+        """Runs XLA's general scatter, which combines `updates` into a tensor with a
+        function.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaScatter")
@@ -2394,7 +2436,7 @@ class XlaScatter(OperandOp[D]):
 
 
 class XlaSelectAndScatter(OperandOp[D]):
-    """The op `XlaSelectAndScatter`."""
+    """Picks an element in each window and scatters `source` to it with XLA, as in max pooling's gradient."""
 
     __slots__ = ()
     OP_NAME = "XlaSelectAndScatter"
@@ -2430,7 +2472,9 @@ class XlaSelectAndScatter(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSelectAndScatter[T_Number_Quantized]:
-        """Builds the op `XlaSelectAndScatter`."""
+        """Picks an element in each window and scatters `source` to it with XLA, as in
+        max pooling's gradient.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSelectAndScatter")
@@ -2452,7 +2496,7 @@ class XlaSelectAndScatter(OperandOp[D]):
 
 
 class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
-    """The op `XlaSelfAdjointEig`."""
+    """Finds the eigenvalues and eigenvectors of real symmetric matrices with XLA."""
 
     OP_NAME = "XlaSelfAdjointEig"
     __match_args__ = ("a",)
@@ -2472,7 +2516,7 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> XlaSelfAdjointEig[T_Number_Quantized]:
-        """Builds the op `XlaSelfAdjointEig`.
+        """Finds the eigenvalues and eigenvectors of real symmetric matrices with XLA.
 
         Outputs:
             w: A tensor of dtype `T`.
@@ -2500,7 +2544,7 @@ class XlaSelfAdjointEig(TupleOp[Output[D], Output[D]]):
 
 
 class XlaSend(NoOutputOp):
-    """The op `XlaSend`."""
+    """Sends a tensor to the `XlaRecv` of the same name in another XLA program."""
 
     __slots__ = ()
     OP_NAME = "XlaSend"
@@ -2517,7 +2561,7 @@ class XlaSend(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSend:
-        """Builds the stateful op `XlaSend`."""
+        """Sends a tensor to the `XlaRecv` of the same name in another XLA program."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSend")
@@ -2528,7 +2572,7 @@ class XlaSend(NoOutputOp):
 
 
 class XlaSendToHost(NoOutputOp):
-    """The op `XlaSendToHost`."""
+    """Sends a tensor from a compiled TPU program to the host under `key`."""
 
     __slots__ = ()
     OP_NAME = "XlaSendToHost"
@@ -2545,7 +2589,7 @@ class XlaSendToHost(NoOutputOp):
         *,
         name: str | None = None,
     ) -> XlaSendToHost:
-        """Builds the stateful op `XlaSendToHost`."""
+        """Sends a tensor from a compiled TPU program to the host under `key`."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSendToHost")
@@ -2556,7 +2600,7 @@ class XlaSendToHost(NoOutputOp):
 
 
 class XlaSetBound(OperandOp[Int32]):
-    """The op `XlaSetBound`."""
+    """Passes an integer on, telling the compiler that it is at most `bound`; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaSetBound"
@@ -2573,7 +2617,8 @@ class XlaSetBound(OperandOp[Int32]):
         *,
         name: str | None = None,
     ) -> XlaSetBound:
-        """Builds the op `XlaSetBound`.
+        """Passes an integer on, telling the compiler that it is at most `bound`; runs
+        only under XLA.
 
         Outputs:
             output: A tensor of int32.
@@ -2593,7 +2638,7 @@ class XlaSetBound(OperandOp[Int32]):
 
 
 class XlaSetDynamicDimensionSize(OperandOp[D]):
-    """The op `XlaSetDynamicDimensionSize`."""
+    """Gives an axis a dynamic `size`, with its static size as the bound; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaSetDynamicDimensionSize"
@@ -2612,7 +2657,9 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSetDynamicDimensionSize[T_Any]:
-        """Builds the op `XlaSetDynamicDimensionSize`."""
+        """Gives an axis a dynamic `size`, with its static size as the bound; runs only
+        under XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSetDynamicDimensionSize")
@@ -2631,7 +2678,7 @@ class XlaSetDynamicDimensionSize(OperandOp[D]):
 
 
 class XlaSharding(OperandOp[D]):
-    """The op `XlaSharding`."""
+    """Passes a tensor on, marked with how XLA should shard it over devices."""
 
     __slots__ = ()
     OP_NAME = "XlaSharding"
@@ -2650,7 +2697,7 @@ class XlaSharding(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSharding[T_Any]:
-        """Builds the op `XlaSharding`."""
+        """Passes a tensor on, marked with how XLA should shard it over devices."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSharding")
@@ -2667,7 +2714,7 @@ class XlaSharding(OperandOp[D]):
 
 
 class XlaSort(OperandOp[D]):
-    """The op `XlaSort`."""
+    """Sorts a tensor in ascending order along its last axis with XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaSort"
@@ -2679,7 +2726,7 @@ class XlaSort(OperandOp[D]):
     def create(
         scope: Scope, input: OperandLike[T_Any], *, name: str | None = None
     ) -> XlaSort[T_Any]:
-        """Builds the op `XlaSort`."""
+        """Sorts a tensor in ascending order along its last axis with XLA."""
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSort")
@@ -2694,7 +2741,7 @@ class XlaSort(OperandOp[D]):
 
 
 class XlaSparseActivationsUnstack(ListOp[D]):
-    """The op `XlaSparseActivationsUnstack`."""
+    """Splits the stacked embeddings from a TPU's SparseCore into one tensor for each table."""
 
     OP_NAME = "XlaSparseActivationsUnstack"
     __match_args__ = ("stacked_activations",)
@@ -2718,7 +2765,8 @@ class XlaSparseActivationsUnstack(ListOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSparseActivationsUnstack[Dtype_Any]:
-        """Builds the op `XlaSparseActivationsUnstack`.
+        """Splits the stacked embeddings from a TPU's SparseCore into one tensor for
+        each table.
 
         Args:
             num_tables: At least 1.
@@ -2750,7 +2798,7 @@ class XlaSparseActivationsUnstack(ListOp[D]):
 
 
 class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
-    """The op `XlaSparseCoreAdagrad`."""
+    """Updates the rows at `indices` of an embedding table by Adagrad, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreAdagrad"
     __match_args__ = (
@@ -2780,7 +2828,8 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
-        """Builds the stateful op `XlaSparseCoreAdagrad`.
+        """Updates the rows at `indices` of an embedding table by Adagrad, on a TPU's
+        SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -2814,7 +2863,7 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
 class XlaSparseCoreAdagradMomentum(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseCoreAdagradMomentum`."""
+    """Updates the rows at `indices` of an embedding table by Adagrad with momentum, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreAdagradMomentum"
     __match_args__ = (
@@ -2859,7 +2908,8 @@ class XlaSparseCoreAdagradMomentum(
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
-        """Builds the stateful op `XlaSparseCoreAdagradMomentum`.
+        """Updates the rows at `indices` of an embedding table by Adagrad with momentum,
+        on a TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -2905,7 +2955,7 @@ class XlaSparseCoreAdagradMomentum(
 
 
 class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32]]):
-    """The op `XlaSparseCoreAdam`."""
+    """Updates the rows at `indices` of an embedding table by Adam, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreAdam"
     __match_args__ = (
@@ -2949,7 +2999,8 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
-        """Builds the stateful op `XlaSparseCoreAdam`.
+        """Updates the rows at `indices` of an embedding table by Adam, on a TPU's
+        SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -2992,7 +3043,7 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
 
 
 class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32]]):
-    """The op `XlaSparseCoreFtrl`."""
+    """Updates the rows at `indices` of an embedding table by FTRL, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreFtrl"
     __match_args__ = (
@@ -3040,7 +3091,8 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
         *,
         name: str | None = None,
     ) -> XlaSparseCoreFtrl:
-        """Builds the stateful op `XlaSparseCoreFtrl`.
+        """Updates the rows at `indices` of an embedding table by FTRL, on a TPU's
+        SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3086,7 +3138,7 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
 
 
 class XlaSparseCoreSgd(OperandOp[Float32]):
-    """The op `XlaSparseCoreSgd`."""
+    """Updates the rows at `indices` of an embedding table by gradient descent, on a TPU's SparseCore."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseCoreSgd"
@@ -3109,7 +3161,8 @@ class XlaSparseCoreSgd(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreSgd:
-        """Builds the stateful op `XlaSparseCoreSgd`.
+        """Updates the rows at `indices` of an embedding table by gradient descent, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3138,7 +3191,7 @@ class XlaSparseDenseMatmul(
         Output[Float32], Output[Int32], Output[Int32], Output[Int32], Output[Float32]
     ]
 ):
-    """The op `XlaSparseDenseMatmul`."""
+    """Looks up and sums embeddings on a TPU's SparseCore, given ids as coordinate lists."""
 
     OP_NAME = "XlaSparseDenseMatmul"
     __match_args__ = ("row_ids", "col_ids", "values", "offsets", "embedding_table")
@@ -3166,7 +3219,8 @@ class XlaSparseDenseMatmul(
         *,
         name: str | None = None,
     ) -> XlaSparseDenseMatmul:
-        """Builds the op `XlaSparseDenseMatmul`.
+        """Looks up and sums embeddings on a TPU's SparseCore, given ids as coordinate
+        lists.
 
         Args:
             max_ids_per_partition: At least 0.
@@ -3225,7 +3279,7 @@ class XlaSparseDenseMatmul(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`."""
+    """Updates a TPU embedding table by Adagrad, and its custom combiner's weights too."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput"
     __match_args__ = (
@@ -3302,7 +3356,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput`.
+        """Updates a TPU embedding table by Adagrad, and its custom combiner's weights
+        too.
 
         Args:
             max_valency: At least 0.
@@ -3376,7 +3431,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`."""
+    """Updates a TPU embedding table by Adagrad with momentum, and its custom combiner's weights too."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput"
     __match_args__ = (
@@ -3466,7 +3521,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput`.
+        """Updates a TPU embedding table by Adagrad with momentum, and its custom
+        combiner's weights too.
 
         Args:
             max_valency: At least 0.
@@ -3552,7 +3608,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`."""
+    """Updates a TPU embedding table by Adam, and its custom combiner's weights too."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput"
     __match_args__ = (
@@ -3640,7 +3696,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput`.
+        """Updates a TPU embedding table by Adam, and its custom combiner's weights too.
 
         Args:
             max_valency: At least 0.
@@ -3723,7 +3779,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
     NestedTupleOp[tuple[Output[Float32], ...], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`."""
+    """Updates TPU embedding tables with a custom optimizer, and their custom combiner's weights too."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput"
     __match_args__ = (
@@ -3797,7 +3853,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput`.
+        """Updates TPU embedding tables with a custom optimizer, and their custom
+        combiner's weights too.
 
         Args:
             tables: A list of `N` tensors of float32, at least 1.
@@ -3861,7 +3918,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`."""
+    """Updates a TPU embedding table by FTRL, and its custom combiner's weights too."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput"
     __match_args__ = (
@@ -3953,7 +4010,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput`.
+        """Updates a TPU embedding table by FTRL, and its custom combiner's weights too.
 
         Args:
             max_valency: At least 0.
@@ -4039,7 +4096,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`."""
+    """Updates a TPU embedding table by gradient descent, and its custom combiner's weights too."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput"
     __match_args__ = (
@@ -4113,7 +4170,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput`.
+        """Updates a TPU embedding table by gradient descent, and its custom combiner's
+        weights too.
 
         Args:
             max_valency: At least 0.
@@ -4178,7 +4236,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
     TupleOp[Output[Float32], Output[Int32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`."""
+    """Looks up embeddings on a TPU's SparseCore, and combines them with a function on its TensorCore."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput"
     __match_args__ = (
@@ -4230,7 +4288,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput:
-        """Builds the op `XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput`.
+        """Looks up embeddings on a TPU's SparseCore, and combines them with a function
+        on its TensorCore.
 
         Args:
             input_size: At least 0.
@@ -4290,7 +4349,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`."""
+    """Updates an embedding table on a TPU's SparseCore by Adagrad, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndCsrInput"
     __match_args__ = (
@@ -4340,7 +4399,8 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad, given ids in CSR
+        form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4383,7 +4443,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`."""
+    """Updates an embedding table on a TPU's SparseCore by Adagrad, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize"
     __match_args__ = (
@@ -4437,7 +4497,8 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad, with fixed
+        limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -4492,7 +4553,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
 class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`."""
+    """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput"
     __match_args__ = (
@@ -4555,7 +4616,8 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
+        given ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4614,7 +4676,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`."""
+    """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize"
     __match_args__ = (
@@ -4681,7 +4743,8 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
+        with fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -4750,7 +4813,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
 class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`."""
+    """Updates an embedding table on a TPU's SparseCore by Adam, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndCsrInput"
     __match_args__ = (
@@ -4811,7 +4874,8 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adam, given ids in CSR
+        form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4865,7 +4929,7 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`."""
+    """Updates an embedding table on a TPU's SparseCore by Adam, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize"
     __match_args__ = (
@@ -4930,7 +4994,8 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by Adam, with fixed limits
+        on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -4990,7 +5055,7 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
 
 
 class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
-    """The op `XlaSparseDenseMatmulGradWithCsrInput`."""
+    """Updates embedding tables on a TPU's SparseCore with a custom optimizer, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithCsrInput"
     __match_args__ = (
@@ -5035,7 +5100,8 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Float32_Int32]:
-        """Builds the op `XlaSparseDenseMatmulGradWithCsrInput`.
+        """Updates embedding tables on a TPU's SparseCore with a custom optimizer, given
+        ids in CSR form.
 
         Args:
             tables: A list of `N` tensors of dtype `T`, at least 1.
@@ -5077,7 +5143,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
 class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`."""
+    """Updates an embedding table on a TPU's SparseCore by FTRL, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndCsrInput"
     __match_args__ = (
@@ -5142,7 +5208,8 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by FTRL, given ids in CSR
+        form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5199,7 +5266,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
 class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`."""
+    """Updates an embedding table on a TPU's SparseCore by FTRL, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize"
     __match_args__ = (
@@ -5268,7 +5335,8 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by FTRL, with fixed limits
+        on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -5331,7 +5399,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
 
 
 class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
-    """The op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`."""
+    """Updates an embedding table on a TPU's SparseCore by gradient descent, given ids in CSR form."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndCsrInput"
@@ -5379,7 +5447,8 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by gradient descent, given
+        ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5413,7 +5482,7 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
 
 
 class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
-    """The op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`."""
+    """Updates an embedding table on a TPU's SparseCore by gradient descent, with fixed limits on the number of ids."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize"
@@ -5465,7 +5534,8 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize`.
+        """Updates an embedding table on a TPU's SparseCore by gradient descent, with
+        fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -5509,7 +5579,7 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
 class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
     NestedTupleOp[Output[Float32], Output[Float32], tuple[Output[Float32], ...]]
 ):
-    """The op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`."""
+    """Updates an embedding table on a TPU's SparseCore by Adagrad, and its weights for positions too."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput"
     __match_args__ = (
@@ -5580,7 +5650,8 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput:
-        """Builds the op `XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput`.
+        """Updates an embedding table on a TPU's SparseCore by Adagrad, and its weights
+        for positions too.
 
         Args:
             weights: A list of `N` tensors of float32, at least 1.
@@ -5653,7 +5724,7 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """The op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`."""
+    """Looks up embeddings on a TPU's SparseCore, and sums them with a weight for each position."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedWithCsrInput"
     __match_args__ = (
@@ -5700,7 +5771,8 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedWithCsrInput:
-        """Builds the op `XlaSparseDenseMatmulPositionalWeightedWithCsrInput`.
+        """Looks up embeddings on a TPU's SparseCore, and sums them with a weight for
+        each position.
 
         Args:
             input_size: At least 0.
@@ -5750,7 +5822,7 @@ class XlaSparseDenseMatmulPositionalWeightedWithCsrInput(
 
 
 class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
-    """The op `XlaSparseDenseMatmulWithCsrInput`."""
+    """Looks up and sums embeddings on a TPU's SparseCore, given ids in CSR form."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulWithCsrInput"
@@ -5796,7 +5868,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithCsrInput[T_Float32_Int32]:
-        """Builds the op `XlaSparseDenseMatmulWithCsrInput`.
+        """Looks up and sums embeddings on a TPU's SparseCore, given ids in CSR form.
 
         Args:
             input_size: At least 0.
@@ -5836,7 +5908,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
 
 
 class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
-    """The op `XlaSparseDenseMatmulWithStaticBufferSize`."""
+    """Looks up and sums embeddings on a TPU's SparseCore, with fixed limits on the number of ids."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulWithStaticBufferSize"
@@ -5886,7 +5958,8 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulWithStaticBufferSize:
-        """Builds the op `XlaSparseDenseMatmulWithStaticBufferSize`.
+        """Looks up and sums embeddings on a TPU's SparseCore, with fixed limits on the
+        number of ids.
 
         Args:
             input_size: At least 0.
@@ -5932,7 +6005,7 @@ class XlaSparseDenseMatmulWithStaticBufferSize(OperandOp[Float32]):
 
 
 class XlaSparseGradientsStack(OperandOp[D]):
-    """The op `XlaSparseGradientsStack`."""
+    """Stacks the embedding gradients of several tables into one tensor for a TPU's SparseCore."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseGradientsStack"
@@ -5951,7 +6024,8 @@ class XlaSparseGradientsStack(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> XlaSparseGradientsStack[Dtype_Any]:
-        """Builds the op `XlaSparseGradientsStack`.
+        """Stacks the embedding gradients of several tables into one tensor for a TPU's
+        SparseCore.
 
         Args:
             unstacked_gradients: A list of `num_tables` tensors of dtype `input_dtype`,
@@ -5973,7 +6047,7 @@ class XlaSparseGradientsStack(OperandOp[D]):
 
 
 class XlaSpmdFullToShardShape(OperandOp[D]):
-    """The op `XlaSpmdFullToShardShape`."""
+    """Turns a full tensor into this device's shard, to begin manual partitioning; runs only under XLA."""
 
     __slots__ = ()
     OP_NAME = "XlaSpmdFullToShardShape"
@@ -5994,7 +6068,9 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdFullToShardShape[T_Any]:
-        """Builds the op `XlaSpmdFullToShardShape`."""
+        """Turns a full tensor into this device's shard, to begin manual partitioning;
+        runs only under XLA.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSpmdFullToShardShape")
@@ -6012,7 +6088,7 @@ class XlaSpmdFullToShardShape(OperandOp[D]):
 
 
 class XlaSpmdShardToFullShape(OperandOp[D]):
-    """The op `XlaSpmdShardToFullShape`."""
+    """Turns a manually partitioned shard back into a full tensor that XLA partitions by itself."""
 
     __slots__ = ()
     OP_NAME = "XlaSpmdShardToFullShape"
@@ -6035,7 +6111,9 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
         unspecified_dims: Sequence[int] = (),
         name: str | None = None,
     ) -> XlaSpmdShardToFullShape[T_Any]:
-        """Builds the op `XlaSpmdShardToFullShape`."""
+        """Turns a manually partitioned shard back into a full tensor that XLA
+        partitions by itself.
+        """
         if name is not None:
             scope = scope.with_name(name)
         name = scope.make_op_name("XlaSpmdShardToFullShape")
@@ -6054,7 +6132,7 @@ class XlaSpmdShardToFullShape(OperandOp[D]):
 
 
 class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
-    """The op `XlaSvd`."""
+    """Computes the singular value decomposition (SVD) of real matrices with XLA."""
 
     OP_NAME = "XlaSvd"
     __match_args__ = ("a",)
@@ -6074,7 +6152,7 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
         *,
         name: str | None = None,
     ) -> XlaSvd[T_Number_Quantized]:
-        """Builds the op `XlaSvd`.
+        """Computes the singular value decomposition (SVD) of real matrices with XLA.
 
         Outputs:
             s: A tensor of dtype `T`.
@@ -6108,7 +6186,7 @@ class XlaSvd(TupleOp[Output[D], Output[D], Output[D]]):
 
 
 class XlaVariadicReduce(ListOp[D]):
-    """The op `XlaVariadicReduce`."""
+    """Reduces several tensors of one dtype together with a function, with XLA; use `XlaVariadicReduceV2`."""
 
     OP_NAME = "XlaVariadicReduce"
     __match_args__ = ("input", "init_value")
@@ -6128,7 +6206,8 @@ class XlaVariadicReduce(ListOp[D]):
         *,
         name: str | None = None,
     ) -> XlaVariadicReduce[T_Number_Quantized_Bool]:
-        """Builds the op `XlaVariadicReduce`.
+        """Reduces several tensors of one dtype together with a function, with XLA; use
+        `XlaVariadicReduceV2`.
 
         Args:
             input: A list of `N` tensors of dtype `T`, at least 1.
@@ -6154,7 +6233,7 @@ class XlaVariadicReduce(ListOp[D]):
 
 
 class XlaVariadicReduceV2(ListOp[Any]):
-    """The op `XlaVariadicReduceV2`."""
+    """Reduces several tensors of any dtypes together with the function `reducer`, with XLA."""
 
     OP_NAME = "XlaVariadicReduceV2"
     __match_args__ = ("inputs", "init_values")
@@ -6174,7 +6253,8 @@ class XlaVariadicReduceV2(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaVariadicReduceV2:
-        """Builds the op `XlaVariadicReduceV2`.
+        """Reduces several tensors of any dtypes together with the function `reducer`,
+        with XLA.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -6200,7 +6280,7 @@ class XlaVariadicReduceV2(ListOp[Any]):
 
 
 class XlaVariadicSort(ListOp[Any]):
-    """The op `XlaVariadicSort`."""
+    """Sorts several tensors together along an axis by the function `comparator`, with XLA."""
 
     OP_NAME = "XlaVariadicSort"
     __match_args__ = ("inputs", "dimension")
@@ -6220,7 +6300,8 @@ class XlaVariadicSort(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaVariadicSort:
-        """Builds the op `XlaVariadicSort`.
+        """Sorts several tensors together along an axis by the function `comparator`,
+        with XLA.
 
         Args:
             inputs: A list of tensors of dtypes `T`, at least 1.
@@ -6245,7 +6326,7 @@ class XlaVariadicSort(ListOp[Any]):
 
 
 class XlaWhile(ListOp[Any]):
-    """The op `XlaWhile`."""
+    """Calls `body` for as long as `cond` gives true, as an XLA loop."""
 
     OP_NAME = "XlaWhile"
     __match_args__ = ("input",)
@@ -6263,7 +6344,7 @@ class XlaWhile(ListOp[Any]):
         *,
         name: str | None = None,
     ) -> XlaWhile:
-        """Builds the stateful op `XlaWhile`.
+        """Calls `body` for as long as `cond` gives true, as an XLA loop.
 
         Args:
             input: A list of tensors of dtypes `T`.
