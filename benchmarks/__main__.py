@@ -14,6 +14,7 @@ ROWS = {
     "start": "building",
     "run": "running",
     "eager": "running",
+    "functions": "tensorflow_target",
     "gradient": "building",
     "train": "running",
     "embedding": "running",

@@ -14,7 +14,7 @@ from opsmith.cli.models import (
     TagOption,
     opened,
 )
-from opsmith.cli.registries import op_defs, read_release
+from opsmith.cli.registries import locate_each, op_defs, read_release
 from opsmith.cli.terminal import count, print_table, say, warn
 from opsmith.errors import OpsmithValueError
 
@@ -79,6 +79,7 @@ def convert(
         list[Path] | None,
         typer.Option(
             metavar="PATH",
+            callback=locate_each,
             help="The release to target, as for `check`. May be repeated.",
         ),
     ] = None,

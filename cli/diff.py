@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from opsmith.cli.models import PackageOption, SampleOption, TagOption, opened
-from opsmith.cli.registries import op_defs, title
+from opsmith.cli.registries import locate, op_defs, title
 from opsmith.cli.terminal import JsonOption, count, print_json, say
 from opsmith.errors import OpsmithError, OpsmithValueError
 
@@ -46,7 +46,7 @@ def diff(
             f"--sample, --package and --tag are for models, and {old} is none"
         )
     else:
-        _diff_registries(old, new, as_json)
+        _diff_registries(locate(old), new and locate(new), as_json)
 
 
 def _is_model(path: Path) -> bool:

@@ -1,6 +1,8 @@
 """`opsmith generate`."""
 
-import keyword
+import enum
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +11,7 @@ import typer
 
 from opsmith.cli.registries import RegistryOption
 from opsmith.cli.terminal import count, progress_bar, say
+from opsmith.files.packages import find_package, is_import_name
 
 if TYPE_CHECKING:
     from opsmith.generator.pipeline import Report
@@ -16,8 +19,19 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 6
 
 
+class Target(enum.StrEnum):
+    opsmith = enum.auto()
+    tensorflow = enum.auto()
+
+
 def generate(
     registry: RegistryOption = None,
+    target: Annotated[
+        Target,
+        typer.Option(
+            help="Write classes for opsmith's graphs, or functions on tf.Tensors."
+        ),
+    ] = Target.opsmith,
     from_tensorflow: Annotated[
         bool,
         typer.Option(
@@ -46,7 +60,10 @@ def generate(
         ),
     ] = None,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The package folder to write.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="The package to write: its folder, or its dotted name."
+        ),
     ] = Path("generated"),
     check: Annotated[
         bool,
@@ -59,10 +76,11 @@ def generate(
         bool, typer.Option("--verbose", help="Name every op that is left out.")
     ] = False,
 ) -> None:
-    """Write a Python package with a typed class for each op."""
+    """Write a Python package with a typed class or function for each op."""
     from opsmith.generator import pipeline
     from opsmith.generator.sources import read_sources
 
+    out = _folder_of(out)
     catalog = read_sources(
         registry or [], from_tensorflow=from_tensorflow, api_defs=api_defs or []
     )
@@ -70,6 +88,7 @@ def generate(
         report = pipeline.generate(
             catalog,
             out,
+            target=target.value,
             only=only or [],
             exclude=exclude or [],
             check=check,
@@ -82,6 +101,23 @@ def generate(
         say(f"{out}: differs in {count(len(report.differences), 'file')}")
         raise typer.Exit(1)
     _print_summary(out, report, catalog.unused_api_defs, verbose)
+
+
+def _folder_of(out: Path) -> Path:
+    """`a.b` is `a/b` if `a` is a package here, or if `a.b` was generated before."""
+    from opsmith.generator.stamps import STAMPS
+
+    parent, _, name = str(out).rpartition(".")
+    if os.path.lexists(out) or not parent or not is_import_name(str(out)):
+        return out
+    if (found := find_package(str(out))) and Path(found, STAMPS).exists():
+        return Path(found)
+    # Nothing new is written into another's package, such as one in site-packages.
+    if (found := find_package(parent)) and Path(found, "__init__.py").exists():
+        here = Path(found).resolve().is_relative_to(Path.cwd())
+        if here and not Path(found).resolve().is_relative_to(sys.prefix):
+            return Path(found, name)
+    return out
 
 
 def _print_summary(
@@ -103,5 +139,5 @@ def _print_summary(
         say(f"Ignored {ignored} with no such op: {listed(unused_api_defs)}")
     for note in report.notes:
         say(note)
-    if not (name := out.resolve().name).isidentifier() or keyword.iskeyword(name):
+    if "." in (name := out.resolve().name) or not is_import_name(name):
         say(f"{out}: rename the folder before use, as `import {name}` is not Python")

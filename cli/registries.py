@@ -6,17 +6,30 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opsmith.files.packages import path_or_package
+
 if TYPE_CHECKING:
     from opsmith.generator.sources import Catalog
     from opsmith.protos.messages import OpDef
+
+
+def locate(path: Path) -> Path:
+    """A registry may be a generated package, and so be given by its dotted name."""
+    return Path(path_or_package(path))
+
+
+def locate_each(paths: list[Path] | None) -> list[Path]:
+    return [locate(path) for path in paths or ()]
+
 
 RegistryOption = Annotated[
     list[Path] | None,
     typer.Option(
         "--registry",
         metavar="PATH",
-        help="A registry folder, a generated package, an OpList or an op library. "
-        "May be repeated. The default is the bundled registry.",
+        callback=locate_each,
+        help="A registry folder, an OpList, an op library, or a generated package's "
+        "folder or dotted name. May be repeated. The default is the bundled registry.",
     ),
 ]
 

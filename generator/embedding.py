@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from opsmith.errors import FileError
 from opsmith.generator.model import PackageModel
 from opsmith.generator.modelling import build_model
 from opsmith.generator.selection import select
@@ -15,23 +16,31 @@ from opsmith.protos.op_defs import without_prose
 from opsmith.protos.parsing import read_message
 
 API_DEFS = "api_defs.pb"
+DEFAULT_TARGET = "opsmith"
 
 
-def data_files(
-    catalog: Catalog, chosen: Sequence[SourceOp], folder: Path
-) -> dict[str, bytes]:
-    """Every op of the catalog is embedded, so that graphs with any of them load."""
+def library_paths(catalog: Catalog, folder: Path) -> dict[str, list[str]]:
+    """The names of each op library's ops, by its path from the package."""
     libraries: dict[str, list[str]] = {}
     for source in catalog.ops:
         if source.library is not None:
             path = os.path.relpath(source.library.resolve(), folder.resolve())
             libraries.setdefault(Path(path).as_posix(), []).append(source.op_def.name)
+    return libraries
+
+
+def data_files(
+    catalog: Catalog, chosen: Sequence[SourceOp], folder: Path, target: str
+) -> dict[str, bytes]:
+    """Every op of the catalog is embedded, so that graphs with any of them load."""
     manifest = {
         "format": registry_folder.FORMAT,
         "release": catalog.release,
         "graph_def_version": catalog.graph_def_version,
-        "libraries": libraries,
+        "libraries": library_paths(catalog, folder),
     }
+    if target != DEFAULT_TARGET:
+        manifest["target"] = target
     files = {
         registry_folder.MANIFEST: json.dumps(manifest, indent=2).encode() + b"\n",
         registry_folder.BINARY_OPS: _encode_op_defs(catalog),
@@ -46,6 +55,11 @@ def model_of_package(folder: Path) -> PackageModel:
 
     Prose and groups are not stored, so `module` and the docs say nothing.
     """
+    if target := registry_folder.read_manifest(folder).get("target"):
+        raise FileError(
+            f"{folder}: it was generated with --target {target!s:.40}, so it has no "
+            "classes; give a package of the default target"
+        )
     registry = registry_folder.read_registry_folder(folder)
     api_defs = {}
     if (folder / API_DEFS).exists():

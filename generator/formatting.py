@@ -22,7 +22,7 @@ Progress = Callable[[int, int], None]
 # Large files go to black in pieces, which keeps every core busy and memory flat.
 # Text from a registry is always indented deeper than these places to cut.
 _PIECE_SIZE = 50_000
-_BETWEEN_CLASSES = re.compile(r"\n\n\n(?=class )")
+_BETWEEN_DEFINITIONS = re.compile(r"\n\n\n(?=class |@)")
 _BETWEEN_STUB_METHODS = re.compile(r"\n\n(?=    (?:def |@))")
 _STAND_IN_CLASS = "class _:\n"
 
@@ -49,7 +49,7 @@ def format_files(texts: Mapping[str, str], progress: Progress) -> dict[str, str]
 
 
 def _cut(name: str, text: str) -> Iterator[_Piece]:
-    gaps = _BETWEEN_STUB_METHODS if name.endswith(".pyi") else _BETWEEN_CLASSES
+    gaps = _BETWEEN_STUB_METHODS if name.endswith(".pyi") else _BETWEEN_DEFINITIONS
     start = 0
     while gap := gaps.search(text, start + _PIECE_SIZE):
         yield _Piece(name, start, text[start : gap.start() + 1])

@@ -5,12 +5,12 @@ from collections.abc import Container
 
 BINDINGS = "opsmith.core.bindings"
 
-_BUILTINS = "bool bytes float int object property staticmethod str tuple type"
+_BUILTINS = "bool bytes float int list object property staticmethod str tuple type"
 _STANDARD = {
     **dict.fromkeys(_BUILTINS.split(), "builtins"),
     **dict.fromkeys(["Callable", "Sequence"], "collections.abc"),
     **dict.fromkeys(["inf", "nan"], "math"),
-    **dict.fromkeys(["Any", "Literal"], "typing"),
+    **dict.fromkeys(["Any", "Literal", "NamedTuple"], "typing"),
 }
 
 
@@ -21,12 +21,16 @@ class Imports:
     starts with an underscore, so the second spelling is always free.
     """
 
+    home = BINDINGS
+    """The module of each name that is not the standard library's."""
+
     def __init__(self, defined: Container[str] = ()) -> None:
         self._defined = defined
         self._used: dict[str, dict[str, str]] = {}
+        self._modules: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> str:
-        return self.take(_STANDARD.get(name, BINDINGS), name)
+        return self.take(_STANDARD.get(name, self.home), name)
 
     def take(self, module: str, name: str) -> str:
         spelling = self.own(name)
@@ -35,6 +39,10 @@ class Imports:
             if spelling != name:
                 self._used[module][name] = spelling
         return spelling
+
+    def module(self, module: str, alias: str) -> str:
+        """Imports a whole module that is not the standard library's."""
+        return self._modules.setdefault(module, self.own(alias))
 
     def export(self, module: str, name: str) -> None:
         """Imports `name as name`, which is how a stub makes it public."""
@@ -47,6 +55,7 @@ class Imports:
     def sections(self) -> list[list[str]]:
         """The import statements, grouped and ordered as isort would have them."""
         sections: dict[int, list[str]] = {0: [], 1: [], 2: []}
+        sections[1] += (f"import {m} as {alias}" for m, alias in self._modules.items())
         for module in sorted(self._used, key=_natural):
             section = 2 if module.startswith(".") else int(module == BINDINGS)
             sections[section] += _statements(module, self._used[module])

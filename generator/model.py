@@ -18,6 +18,8 @@ class Attr:
     allowed_strings: tuple[bytes, ...]
     minimum: int | None
     default: AttrValue | None
+    own_default: AttrValue | None
+    """The OpDef's, whatever an ApiDef says."""
     default_is_changed: bool
     """Whether the default is an ApiDef's, and so unknown to the builder."""
     is_derivable: bool
@@ -59,6 +61,8 @@ class OpModel:
     class_name: str
     method_name: str | None
     """None for an op that an ApiDef hides from `Ops`."""
+    function_name: str
+    """The same name, which a hidden op has too."""
     aliases: tuple[Alias, ...]
     module: str
     inputs: tuple[Arg, ...]

@@ -88,6 +88,7 @@ def _model_op(
         name=op_def.name,
         class_name=class_name,
         method_name=None if api_def.visibility == ApiDef.HIDDEN else method_name,
+        function_name=method_name,
         aliases=(),
         module=naming.module_name(_endpoint_group(api_def) or source.group),
         inputs=tuple(inputs.values()),
@@ -140,6 +141,7 @@ def _model_attr(
         allowed_strings=tuple(dict.fromkeys(attr.allowed_values.list.s)),
         minimum=attr.minimum if attr.has_minimum else None,
         default=entry.default_value if is_changed and python_name else default,
+        own_default=default,
         default_is_changed=is_changed and bool(python_name),
         is_derivable=op_is_derivable
         and attr.name in _DERIVABLE_ATTRS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opsmith.errors import FileError
 from opsmith.generator import memo
-from opsmith.generator.embedding import data_files
+from opsmith.generator.embedding import DEFAULT_TARGET, data_files, library_paths
 from opsmith.generator.existing import ExistingFolder, read_existing
 from opsmith.generator.formatting import Progress, format_files
 from opsmith.generator.model import PackageModel
@@ -15,6 +15,7 @@ from opsmith.generator.render import render_package
 from opsmith.generator.selection import Selection, select
 from opsmith.generator.sources import Catalog, with_bundled_prose
 from opsmith.generator.stamps import STAMPS, encode_stamps, make_stamp
+from opsmith.generator.targets import TARGETS
 from opsmith.generator.writing import check_replaceable, write_folder
 
 
@@ -23,7 +24,7 @@ class Report:
     classes: int
     modules: int
     left_out: dict[str, list[str]]
-    """The ops that got no class, by reason."""
+    """The ops that got no class or function, by reason."""
     notes: tuple[str, ...]
     differences: dict[str, str]
     """How the folder differed from the package: a few words for each such file."""
@@ -38,6 +39,7 @@ def generate(
     catalog: Catalog,
     folder: Path,
     *,
+    target: str = DEFAULT_TARGET,
     only: Sequence[str] = (),
     exclude: Sequence[str] = (),
     check: bool = False,
@@ -45,21 +47,23 @@ def generate(
     progress: Progress = lambda done, total: None,
 ) -> Report:
     """Writes the package, or with `check` only compares. `force` overwrites edits."""
-    selection = select(catalog, only, exclude)
+    catalog = TARGETS[target].adapt(catalog)
+    selection = select(catalog, only, exclude, TARGETS[target].out_of_reach(catalog))
     libraries = {source.library for source in catalog.ops if source.library}
     existing = read_existing(folder, libraries)
     if not check:
         _refuse_foreign(folder, existing)
         check_replaceable(folder)
 
-    files = data_files(catalog, selection.ops, folder) | {"py.typed": b""}
+    files = data_files(catalog, selection.ops, folder, target) | {"py.typed": b""}
     recipe = memo.recipe_digest(catalog, selection.ops, files)
     # A check trusts no memo.
     if not check and (last := memo.recall(folder, recipe, existing.files)):
         return _report(last, selection, {})
 
     model = _model(catalog, selection)
-    texts = render_package(model, catalog.release)
+    paths = library_paths(catalog, folder)
+    texts = TARGETS[target].render(model, catalog.release, paths)
     files |= _formatted(texts, existing, progress)
     files[STAMPS] = encode_stamps(
         {name: make_stamp(files[name], texts.get(name, "")) for name in files}

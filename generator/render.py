@@ -75,7 +75,7 @@ def render_package(model: PackageModel, release: str | None) -> dict[str, str]:
     modules: dict[str, list[OpModel]] = {}
     for op in sorted(model.ops, key=lambda op: op.module):
         modules.setdefault(op.module, []).append(op)
-    source = " ".join(f"TensorFlow {release}".split()) if release else "a registry"
+    source = describe_release(release)
     doc = docstrings.quote(f"The ops of {source}: a class for each, and `Ops`.")
     return {
         "__init__.py": _render_init(modules, doc),
@@ -86,6 +86,10 @@ def render_package(model: PackageModel, release: str | None) -> dict[str, str]:
             for name, ops in modules.items()
         },
     }
+
+
+def describe_release(release: str | None) -> str:
+    return " ".join(f"TensorFlow {release}".split()) if release else "a registry"
 
 
 @functools.cache
@@ -152,7 +156,7 @@ def _render_stub(
     return render_template(
         "init.pyi",
         doc=doc,
-        waivers=_waivers(ops),
+        waivers=lint_waivers(ops),
         base=imports["BaseOps"],
         methods=methods,
         class_aliases=class_aliases,
@@ -204,7 +208,7 @@ def _render_module(
     return render_template(
         "module.py",
         doc=docstrings.quote(f"The {name.removesuffix('_ops')} group of ops."),
-        waivers=_waivers(ops),
+        waivers=lint_waivers(ops),
         classes=classes,
         registry=imports.own("REGISTRY"),
         builder=imports.own("builder"),
@@ -224,12 +228,12 @@ def _member_names(ops: Sequence[OpModel]) -> set[str]:
     return {name for op in ops for name, _ in op.members}
 
 
-def _waivers(ops: Sequence[OpModel]) -> list[str]:
+def lint_waivers(ops: Sequence[OpModel]) -> list[str]:
     """The lint rules that names from the OpDefs break."""
     names: dict[str, Iterable[str | None]] = {
         "E741": _parameter_names(ops),
         "E742": {op.class_name for op in ops},
-        "E743": {op.method_name for op in ops}
+        "E743": {op.function_name for op in ops}
         | {output.python_name for op in ops for output in op.outputs},
     }
     return [rule for rule in names if not _AMBIGUOUS_NAMES.isdisjoint(names[rule])]

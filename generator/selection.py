@@ -1,7 +1,7 @@
 """Decides which ops get a class, and records why each of the others does not."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
@@ -23,8 +23,12 @@ class Selection:
 
 
 def select(
-    catalog: Catalog, only: Sequence[str] = (), exclude: Sequence[str] = ()
+    catalog: Catalog,
+    only: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    out_of_reach: Mapping[str, str] | None = None,
 ) -> Selection:
+    """`out_of_reach` gives the reason for each op that the target cannot offer."""
     names = [source.op_def.name for source in catalog.ops]
     included = _matches(names, only, "--only") if only else set(names)
     excluded = _matches(names, exclude, "--exclude")
@@ -39,6 +43,8 @@ def select(
             reason = EXCLUDED
         elif source.api_def is not None and source.api_def.visibility == ApiDef.SKIP:
             reason = SKIPPED
+        elif out_of_reach and name in out_of_reach:
+            reason = out_of_reach[name]
         else:
             ops.append(source)
             continue

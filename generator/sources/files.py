@@ -25,6 +25,7 @@ from opsmith.protos.registry_folder import (
     MANIFEST,
     MAX_REGISTRY_BYTES,
     TEXT_OPS,
+    check_data_files,
     read_json_object,
     read_registry_folder,
 )
@@ -68,6 +69,7 @@ def _read_op_list(path: Path) -> Catalog:
 
 
 def _read_folder(folder: Path) -> Catalog:
+    check_data_files(folder)
     if not os.path.exists(folder / MANIFEST):
         if any(os.path.exists(folder / name) for name in SAVED_MODEL_FILES):
             raise FileError(f"{folder}: this is a SavedModel, not {_ANY_SOURCE}")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError
+from opsmith.files.packages import path_or_package
 from opsmith.files.reading import StrPath, as_path
 from opsmith.protos.familiar_names import did_you_mean_op
 from opsmith.protos.messages import OpDef
@@ -110,7 +111,7 @@ def as_registry(source: Registry | ModuleType | StrPath | None) -> Registry:
     if isinstance(source, ModuleType) and hasattr(source, "__path__"):
         return Registry.from_folder(source.__path__[0])
     if isinstance(source, str | os.PathLike):
-        return Registry.from_folder(source)
+        return Registry.from_folder(path_or_package(source))
     raise OpsmithTypeError(
         f"a registry is a folder or a generated package, not {source!r:.60}"
     )

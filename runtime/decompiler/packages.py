@@ -1,17 +1,15 @@
 """Finds the generated class of each op."""
 
 import functools
-import importlib.util
-import keyword
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from opsmith.core.registry import Registry
 from opsmith.errors import FileError
+from opsmith.files.packages import find_package, import_name_of, is_import_name
 from opsmith.generator.embedding import model_of_package
 from opsmith.generator.model import OpModel
-from opsmith.protos.registry_folder import MANIFEST
+from opsmith.protos.registry_folder import MANIFEST, check_data_files
 
 STOCK = "opsmith.ops"
 
@@ -52,17 +50,17 @@ _stock_models = functools.cache(_models)
 
 def _locate(package: str) -> tuple[str, Path]:
     """Takes a package's import name or its folder, and gives both."""
-    name, folder = os.path.basename(os.path.abspath(package)), Path(package)
-    if package == STOCK or not folder.is_dir():
-        try:
-            spec = importlib.util.find_spec(package)
-        except (ImportError, ValueError):
-            spec = None
-        if spec is None or not spec.submodule_search_locations:
-            raise FileError(f"{package}: there is no such folder or Python package")
-        name, folder = package, Path(spec.submodule_search_locations[0])
+    if package == STOCK:
+        return package, Path(__file__).parents[1] / "ops"
+    if Path(package).is_dir():
+        name, folder = import_name_of(package), Path(package)
+    elif found := find_package(package):
+        name, folder = package, Path(found)
+    else:
+        raise FileError(f"{package}: there is no such folder or Python package")
+    check_data_files(folder)
     if not ((folder / MANIFEST).is_file() and (folder / "__init__.py").is_file()):
         raise FileError(f"{package}: not a package that `opsmith generate` wrote")
-    if not all(x.isidentifier() and not keyword.iskeyword(x) for x in name.split(".")):
+    if not is_import_name(name):
         raise FileError(f"{package}: Python cannot import a package named {name!r}")
     return name, folder

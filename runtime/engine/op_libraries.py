@@ -67,7 +67,8 @@ def _load_library_of(op_name: str, file: str | None = None) -> None:
     elif registered_op(op_name) is None:
         raise FileError(
             f"the op {op_name} needs its library, which is no longer at {file}; move "
-            "it back, or call load_op_library with its new path first"
+            "it back, or call load_op_library with its new path first. If its package "
+            "came from a wheel, list the library under package-data, and build again"
         )
 
 

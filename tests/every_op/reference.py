@@ -82,13 +82,13 @@ def _tensor(given):
     return make(dtype=given.dtype.name, shape=tf.TensorShape(None), name=given.name)
 
 
-def build(op_def, arguments, name=None, producer=None):
+def build(op_def, arguments, name=None, producer=None, builder=tensorflow_builder):
     graph = ReferenceGraph(op_def, producer)
     with graph.as_default():
         given = {arg: _tensor(each) for arg, each in arguments.inputs.items()}
         for attr, value in (arguments.required | arguments.optional).items():
             given[attr] = attr_for_tensorflow(value)
-        result = tensorflow_builder(op_def.name)(**given, name=name)
+        result = builder(op_def.name)(**given, name=name)
     op = graph.get_operation_by_name(name or op_def.name)
     node = op.node_def
     node.op = op_def.name
