@@ -48,19 +48,13 @@ def output(arg: Arg, imports: TensorFlowImports) -> str:
     return f"{imports['list']}[{tensor}]" if arg.is_list else tensor
 
 
-def default(attr: Attr, imports: TensorFlowImports) -> str | None:
-    """None if no literal means the default. To TensorFlow, None means the OpDef's."""
-    spelt = spell_default(attr, imports)
-    return None if spelt == "None" else spelt
-
-
 def _parameter(parameter: Arg | Attr, imports: TensorFlowImports) -> str:
     if isinstance(parameter, Arg):
         return f"{parameter.python_name}: {_input(parameter, imports)}"
     annotation = _attr(parameter, imports)
     if parameter.default is None:
         return f"{parameter.python_name}: {annotation}"
-    value = default(parameter, imports)
+    value = spell_default(parameter, imports)
     if value is None and not annotation.endswith(" | None"):
         annotation += " | None"
     return f"{parameter.python_name}: {annotation} = {value}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from opsmith.generator import docstrings, tf_annotations
-from opsmith.generator.attr_values import spell_string
+from opsmith.generator.attr_values import spell_default, spell_string
 from opsmith.generator.imports import Imports
 from opsmith.generator.model import Arg, Attr, OpModel, PackageModel
 from opsmith.generator.naming import TUPLE_METHODS, identifier
@@ -130,7 +130,7 @@ def _op(op: OpModel, imports: TensorFlowImports) -> _Op:
     names = tuple(each.name for each in required)
     defaults = ", ".join(
         f"{attr.name!r}: "
-        f"{tf_annotations.default(replace(attr, default=attr.own_default), imports)}"
+        f"{spell_default(replace(attr, default=attr.own_default), imports)}"
         for attr in optional
     )
     call = f"_call_{op.function_name}"
@@ -174,7 +174,7 @@ def _argument(parameter: Arg | Attr, imports: TensorFlowImports) -> str:
     name = parameter.python_name
     if isinstance(parameter, Arg) or not parameter.default_is_changed:
         return name
-    if parameter.default is None or tf_annotations.default(parameter, imports):
+    if parameter.default is None or spell_default(parameter, imports):
         return name
     encoded = parameter.default.SerializeToString(deterministic=True)
     decoded = f"{imports['decode_attr']}({encoded!r}, {parameter.kind!r})"

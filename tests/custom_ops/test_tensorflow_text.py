@@ -80,6 +80,44 @@ for name in text_ops.__all__:
 """
 
 
+FUNCTIONS = f"""
+import json, sys
+sys.modules["opsmith"] = None
+import tensorflow as tf, text_functions as ops
+
+def plain(tokens, splits):
+    ragged = tf.RaggedTensor.from_row_splits(tokens, splits)
+    return [[token.hex() for token in row] for row in ragged.to_list()]
+
+vocabulary, spaces = {VOCABULARY}, bytes.fromhex(input())
+ids = tf.range(len(vocabulary), dtype=tf.int64)
+table = tf.lookup.StaticHashTable(
+    tf.lookup.KeyValueTensorInitializer(vocabulary, ids), -1
+)
+
+def tokenize(sentences):
+    words = ops.tf_text_whitespace_tokenize_with_offsets_v2(sentences, spaces)
+    pieces = ops.wordpiece_tokenize_with_offsets(
+        words.output_tokens, table.resource_handle, "##", 100, True, "[UNK]",
+        output_row_partition_type="row_splits",
+    )
+    return words[:2], (pieces.output_values, pieces.output_row_lengths)
+
+sentences = tf.constant({SENTENCES})
+ways = tokenize, tf.function(tokenize, autograph=False)
+print(json.dumps([[plain(*each) for each in way(sentences)] for way in ways]))
+assert sum(name.islower() for name in ops.__all__ if getattr(ops, name)) == 38
+# Its own package still finds the libraries, which are loaded by now.
+import tensorflow_text
+assert tensorflow_text.case_fold_utf8(["A"]) == ops.case_fold_utf8(["A"]) == "a"
+"""
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return json.loads(run_python(THEIRS).stdout)
+
+
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
     home = Path(importlib.util.find_spec("tensorflow_text").origin).parent
@@ -91,10 +129,18 @@ def package(tmp_path_factory):
     return out
 
 
-def test_the_tokens_are_those_of_tensorflow_text(package):
-    spaces, *theirs = json.loads(run_python(THEIRS).stdout)
+def test_the_tokens_are_those_of_tensorflow_text(package, expected):
+    spaces, *theirs = expected
     ours = json.loads(run_python(OURS, cwd=package.parent, input=spaces).stdout)
     assert ours == theirs
     pieces = [[bytes.fromhex(piece) for piece in word] for word in ours[1]]
     assert pieces[0] == [b"they", b"##'", b"##re"] and [b"[UNK]"] in pieces
     assert len(opsmith_json("list", "--registry", package)) == 38
+
+
+def test_functions_on_tensors_give_the_same_tokens(package, expected):
+    spaces, *theirs = expected
+    out = package.with_name("text_functions")
+    opsmith("generate", "--target=tensorflow", "--registry", package, "--out", out)
+    ours = run_python(FUNCTIONS, cwd=package.parent, input=spaces).stdout
+    assert json.loads(ours) == [theirs, theirs]

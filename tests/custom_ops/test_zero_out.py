@@ -122,3 +122,49 @@ def test_a_checker_accepts_the_example_and_finds_a_wrong_dtype(moved, checker):
     findings = checker(moved, "program.py", *moved.glob("my_ops/*_ops.py"))
     places = {(each.file, each.line) for each in findings}
     assert places == {("program.py", len(PROGRAM.splitlines()) + 1)}
+
+
+FIVE_PLACES = """
+import sys
+sys.modules["opsmith"] = None
+import os, numpy as np, tensorflow as tf
+from my_tf_ops import zero_out
+
+@tf.RegisterGradient("ZeroOut")
+def gradient(op, grad):
+    return zero_out(grad, keep=op.get_attr("keep"))
+
+theirs = tf.load_op_library(os.path.realpath("zero_out.so")).zero_out
+x = tf.constant([1.0, 2.0, 3.0])
+for function in zero_out, tf.function(zero_out):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = function(x * x, keep=2)
+    assert np.array_equal(y, theirs(x * x, keep=2))
+    print(y.numpy(), tape.gradient(y, x).numpy())
+
+class Kept(tf.keras.layers.Layer):
+    def build(self, shape):
+        self.kernel = self.add_weight(shape=(3, 1), initializer="ones")
+
+    def call(self, x):
+        return x @ zero_out(self.kernel)
+
+model = tf.keras.Sequential([tf.keras.Input((3,)), Kept()])
+model.compile(tf.keras.optimizers.SGD(0.25), "mse")
+model.fit(np.ones((30, 3)), np.full((30, 1), 4), batch_size=1, verbose=0)
+tf.saved_model.save(model, "model")
+loaded = tf.saved_model.load("model")
+(served,) = loaded.signatures["serving_default"](x[None]).values()
+print(model.weights[0].numpy().ravel().round(3), served.numpy().round(3))
+"""
+
+
+def test_the_function_on_tensors_works_wherever_tensorflow_code_does(moved):
+    source = "--registry", moved / "my_ops", "--out", moved / "my_tf_ops"
+    opsmith("generate", "--target", "tensorflow", *source)
+    (moved / "program.py").write_text(FIVE_PLACES)
+    assert run_python("import program", cwd=moved).stdout.splitlines() == [
+        *["[1. 4. 0.] [2. 4. 0.]"] * 2,
+        "[4. 1. 1.] [[4.]]",
+    ]

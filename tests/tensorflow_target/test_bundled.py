@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from opsmith.ops import Ops
 from tests.every_op import backends, reference
-from tests.every_op.arguments import variants
+from tests.every_op.arguments import derive
 from tests.every_op.building import OP_DEFS, PUBLIC, REMOVED
 from tests.every_op.cases import CASES
 from tests.every_op.naming import (
@@ -88,9 +88,9 @@ def test_each_function_builds_the_node_that_raw_ops_builds(raw):
     for op_name in REACHED:
         op_def = tensorflow_op_def(op_name)
         producer = op_def.deprecation.version - 1 if op_name in REMOVED else None
-        for arguments in variants(op_def).values():
-            ours = reference.build(op_def, arguments, "n", producer, builder_of(raw))
-            assert ours == reference.build(op_def, arguments, "n", producer), op_name
+        arguments = derive(op_def, every_attr=True)
+        ours = reference.build(op_def, arguments, "n", producer, builder_of(raw))
+        assert ours == reference.build(op_def, arguments, "n", producer), op_name
 
 
 class Eagerly(backends.TensorFlow):
@@ -119,8 +119,7 @@ def test_eager_values_are_those_of_raw_ops(raw, tmp_path):
             for x, y in zip(step.compared, wanted.compared, strict=True):
                 np.testing.assert_array_equal(x, y, step.op_name, strict=True)
                 compared.add(step.op_name)
-    print(len(compared))
-    assert len(compared) > 400
+    assert len(compared) > 500
 
 
 def test_a_function_and_a_tape_see_the_ops(raw):

@@ -24,7 +24,7 @@ from tests.support.packages import catalog_of, import_folder
 OPS = {
     "Awkward>Names": (
         ["in: float", "tuple: N * int32", "scope: float"],
-        ["N: int", "str: string = 'a'", "decode_attr: shape = {dim {size: 2}}"],
+        ["N: int", "str: string = 'a'", "decode_attr: tensor"],
         ["tf: float", "list: N * int32", "index: float", "literal: float"],
     ),
     "Tf": (["x: float"], [], ["y: float"]),
@@ -51,7 +51,7 @@ op {
 }
 op {
   graph_op_name: "Awkward>Names"
-  attr { name: "decode_attr" default_value { shape { unknown_rank: true } } }
+  attr { name: "decode_attr" default_value { tensor { dtype: DT_BOOL } } }
 }
 op { graph_op_name: "Tf" visibility: HIDDEN }
 """
@@ -98,7 +98,7 @@ def test_awkward_names_and_api_defs_reach_the_right_arguments(generated):
             names = ops.awkward_names(in_=a, tuple=[n, n], scope_=b, str="z")
             op = names.tf.op
             assert [x.name for x in op.inputs] == ["a:0", "n:0", "n:0", "b:0"]
-            assert op.get_attr("str") == b"z" and op.get_attr("decode_attr").unknown_rank
+            assert op.get_attr("str") == b"z" and op.get_attr("decode_attr").dtype == 10
             assert len(names.list) == 2 and names.index is op.outputs[3]
             assert ops.str(a, name="s").get_attr("type") == tf.float16
             assert ops.tf(a).op.type == "Tf" and "tf" not in ops.__all__
