@@ -15,8 +15,9 @@ _WORD = re.compile(r"[^\W_]+")
 def search_ops(ops: Sequence[SourceOp], query: str) -> list[SourceOp]:
     """Each word of the query must start a word of the op's summary or of its name.
 
-    First come the ops for which the query is a familiar name, then those that have
-    more of it in their names. Of equals the shortest name is the likeliest.
+    First come the ops for which the query is a familiar name, then those whose
+    summary opens with one of its words, then those that have more of it in their names.
+    Of equals the shortest name is the likeliest.
     """
     stems = [_stem(word) for word in _WORD.findall(query.lower())]
     if not stems:
@@ -26,10 +27,11 @@ def search_ops(ops: Sequence[SourceOp], query: str) -> list[SourceOp]:
     for op in ops:
         name = op.op_def.name
         in_name = [letters_of(name), *snake_case(name).split("_")]
-        words = [*in_name, *_WORD.findall(op.op_def.summary.lower())]
-        if name in familiar or _found(stems, words) == len(stems):
+        in_summary = _WORD.findall(op.op_def.summary.lower())
+        if name in familiar or _found(stems, in_name + in_summary) == len(stems):
             place = familiar.index(name) if name in familiar else len(familiar)
-            ranked.append(((place, -_found(stems, in_name), len(name)), op))
+            counts = (-_found(stems, words) for words in (in_summary[:1], in_name))
+            ranked.append(((place, *counts, len(name)), op))
     return [op for _, op in sorted(ranked, key=lambda each: each[0])]
 
 
