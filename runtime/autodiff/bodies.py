@@ -6,12 +6,13 @@ values as more results, and its op is changed to give them.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 from opsmith.autodiff.backprop import run_steps
 from opsmith.autodiff.paths import steps_between
+from opsmith.autodiff.rows import Rows, joined, rows_of, spread
 from opsmith.autodiff.rules.support import Tensor, refuse
 from opsmith.autodiff.shared_work import shared
 from opsmith.core.environment import Environment
@@ -64,6 +65,9 @@ class Backward(NamedTuple):
     """The dtype of each result, by the place of the argument that it is for."""
     needs: list[Output[Any]]
     """The tensors of the forward body whose values it uses."""
+    sparse: list[int]
+    """The places whose result holds only the values of some rows. The ids and the length
+    of each follow all the other results."""
 
     def missing(self, at_hand: AtHand) -> list[Output[Any]]:
         """The needs that the forward run has to save."""
@@ -110,6 +114,7 @@ class Forward:
         seeds: Mapping[int, type[DType]],
         wanted: Sequence[int],
         zeros: bool = False,
+        may_be_sparse: Container[int] = (),
     ) -> Backward:
         """`seeds` gives the dtype of each result's gradient, by the result's place.
 
@@ -120,13 +125,19 @@ class Forward:
         targets = [self.results[place] for place in seeds]
         sources = [self.arguments[place] for place in wanted]
         results: dict[int, Output[Any]] = {}
+        sparse: dict[int, list[Output[Any]]] = {}
         token = _enclosing.set((*_enclosing.get(), self._original.name))
         try:
             with tracing(body):
                 ops, pairs = Ops(body.env), zip(targets, incoming, strict=True)
                 found = run_steps(ops, steps_between(sources, targets), pairs, sources)
                 for place, source, grad in zip(wanted, sources, found, strict=True):
-                    if grad is not None:
+                    if place in may_be_sparse and (parts := rows_of(grad)):
+                        rows = parts[0] if len(parts) == 1 else joined(ops, parts)
+                        results[place], *sparse[place] = (
+                            as_output(ops, each) for each in rows
+                        )
+                    elif grad is not None:
                         results[place] = as_output(ops, grad)
                     elif zeros and source.dtype is not Resource:
                         results[place] = ops.zeros_like(source).y
@@ -138,8 +149,10 @@ class Forward:
             del self.attrs[JIT_ATTR]
         attrs = {JIT_ATTR: self.attrs[JIT_ATTR]} if JIT_ATTR in self.attrs else {}
         arguments = [*incoming, *body.captures.values()]
-        definition = record(body, arguments, list(results.values()), (), attrs)
-        return Backward(definition, {i: x.dtype for i, x in results.items()}, needs)
+        outputs = [*results.values(), *(x for each in sparse.values() for x in each)]
+        definition = record(body, arguments, outputs, (), attrs)
+        dtypes = {place: grad.dtype for place, grad in results.items()}
+        return Backward(definition, dtypes, needs, list(sparse))
 
     def finish(self, more_results: Iterable[Tensor]) -> Definition:
         """The function, with these after its own results."""
@@ -160,6 +173,22 @@ class Forward:
             self._shaped(ops, place, found[place]) if place in found else None
             for place in range(len(self.arguments))
         ]
+
+    def call_gradients(
+        self, ops: Ops, backward: Backward, results: Sequence[Tensor]
+    ) -> list[Tensor | None]:
+        """As `gradients`, from all the results of a call of `backward`."""
+        rest = iter(results)
+        found = {place: next(rest) for place in backward.dtypes}
+        values = {place: found.pop(place) for place in backward.sparse}
+        grads = self.gradients(ops, found)
+        for place in backward.sparse:
+            ids, length = next(rest), next(rest)
+            shape = value_spec(self.body.stand_ins[self.arguments[place]]).shape
+            if shape.rank and shape[0] is not None:  # XLA needs it to be a constant.
+                length = ops.constant(shape[0], length.dtype)
+            grads[place] = spread(ops, Rows(values[place], ids, length), shape)
+        return grads
 
     def _shaped(self, ops: Ops, place: int, grad: Tensor) -> Tensor:
         described = value_spec(self.body.stand_ins[self.arguments[place]])

@@ -15,9 +15,9 @@ from opsmith.core.scope import Scope, plain
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.walking import walk
 from opsmith.ops import Ops
-from opsmith.protos.op_kinds import ROWS_ATTR
+from opsmith.protos.op_kinds import ROWS_ATTR, SHAPES_ATTR
 from opsmith.values.dtypes import Int64
-from opsmith.values.shapes import Shape
+from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 
 class Rows(NamedTuple):
@@ -29,16 +29,22 @@ class Rows(NamedTuple):
     length: Operand[Any]
 
 
-def spread(scope: Scope, rows: Rows) -> Output[Any]:
-    """The dense tensor, from which `rows_of` gets the rows back."""
+def spread(scope: Scope, rows: Rows, shape: Shape = UNKNOWN_RANK) -> Output[Any]:
+    """The dense tensor, from which `rows_of` gets the rows back.
+
+    `shape` is what is known of its shape, where inference would not find that.
+    """
     op_type = "UnsortedSegmentSum"
+    attrs: dict[str, object] = {}
 
     def build(scope: Scope) -> Output[Any]:
         name = scope.make_op_name(op_type)
-        attrs = {} if backend_of(scope.env).is_eager else {ROWS_ATTR: True}
         return build_op(scope, op_type, name, rows, attrs).outputs[0]
 
     if not backend_of(scope.env).is_eager:
+        attrs[ROWS_ATTR] = True
+        if shape.rank is not None:
+            attrs[SHAPES_ATTR] = [shape]
         return build(scope)
     row_shape = tuple(rows.values.shape)[len(rows.ids.shape) :]
     shape = Shape([int(rows.length.numpy()), *row_shape])

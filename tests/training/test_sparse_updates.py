@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,32 @@ def resource_gather(ops, table, ids):
     return ops.resource_gather(table.handle, ids, table.dtype)
 
 
+def by_index(ops, table, ids):
+    return table[ops.identity(ids)]
+
+
+def in_a_call(ops, table, ids, gather=resource_gather, **options):
+    """The function gathers twice, and is called by another."""
+    ids = ops.identity(ids)
+
+    def halves(ops):
+        return (gather(ops, table, ids) + gather(ops, table, ids)) / 2
+
+    inner = Function.trace(halves, scope=ops)
+    return Function.trace(lambda ops: inner(ops), scope=ops, **options)(ops)
+
+
+def as_an_argument(ops, table, ids):
+    spec = TensorSpec(table.dtype, (None, 3))
+    return Function.trace(lambda o, x: o.gather(x, ids), spec, scope=ops)(ops, table)
+
+
 GATHERS = {
+    "index": by_index,
+    "call": in_a_call,
+    "read in a call": partial(in_a_call, gather=lambda o, x, i: o.gather(x, i)),
+    "compiled call": partial(in_a_call, jit_compile=True),
+    "argument": as_an_argument,
     "ResourceGather": resource_gather,
     "GatherV2": lambda ops, table, ids: ops.gather_v2(table, ids, 0),
     "negative axis": lambda ops, table, ids: ops.gather_v2(table, ids, -2),
@@ -324,7 +351,10 @@ def test_no_step_makes_a_tensor_as_large_as_the_table():
             return ops.gather_v2(table, [[1, 1]], 0) * ops.gather(table, 7)
 
         def by_handle(ops):
-            return ops.resource_gather(table.handle, [[1, 1, 7]], Float32)
+            return table[ops.constant([[1, 1, 7]])]
+
+        def by_call(ops):
+            return Function.trace(by_read, scope=ops)(ops)
 
         def loss(ops):
             return ops.sum(ops.square(gather(ops)), [0, 1, 2])
@@ -349,6 +379,7 @@ def test_no_step_makes_a_tensor_as_large_as_the_table():
         for optimizer, gather in [
             (SGD(0.1), by_read),
             (SGD(0.1), by_handle),
+            (SGD(0.1), by_call),
             (Momentum(0.1, lazy=True), by_handle),
             (AdamW(lazy=True), by_read),
         ]:

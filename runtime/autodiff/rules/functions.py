@@ -58,15 +58,22 @@ def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     else:
         reference = op.get_attr("f")
 
+    # The gradient of a variable that the function only gathers from stays sparse.
+    variables = tuple(
+        place
+        for place, x in enumerate(op.inputs)
+        if x.dtype is Resource or x.op.type == "ReadVariableOp"
+    )
+
     def derive() -> tuple[Forward, Backward]:
         forward = Forward(op, reference)
-        return forward, _differentiate(forward, seeds, needed)
+        return forward, _differentiate(forward, seeds, needed, variables)
 
     # Calls of the same function share one backward function.
     bound = bind_attrs(
         definition_for(op, reference.name).schema, reference.attrs
     ).encoded
-    key = reference.name, bound, needed, *seeds, *dtypes_of(seeds.values())
+    key = reference.name, bound, needed, variables, *seeds, *dtypes_of(seeds.values())
     forward, backward = once(key, derive)
     if not backward.dtypes:
         return [None] * len(op.inputs)
@@ -89,8 +96,7 @@ def call(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
         at_hand |= zip(missing, saved, strict=True)
     inputs = [*seeds.values(), *backward.supply(ops, at_hand)]
     results = call_definition(ops, backward.definition, inputs)
-    found = dict(zip(backward.dtypes, results, strict=True))
-    return forward.gradients(ops, found)
+    return forward.call_gradients(ops, backward, results)
 
 
 @rule(o.If, o.StatelessIf, o.Case, o.StatelessCase)
@@ -167,10 +173,14 @@ def _by_slot(tensors: Sequence[Output[Any]]) -> dict[_Slot, Output[Any]]:
 
 
 def _differentiate(
-    forward: Forward, seeds: Mapping[int, Tensor], needed: Sequence[bool]
+    forward: Forward,
+    seeds: Mapping[int, Tensor],
+    needed: Sequence[bool],
+    may_be_sparse: Sequence[int] = (),
 ) -> Backward:
     wanted = [place for place, is_needed in enumerate(needed) if is_needed]
-    return forward.differentiate({i: grad.dtype for i, grad in seeds.items()}, wanted)
+    dtypes = {place: grad.dtype for place, grad in seeds.items()}
+    return forward.differentiate(dtypes, wanted, may_be_sparse=may_be_sparse)
 
 
 def _filler(ops: Ops, dtype: type[DType]) -> Tensor:

@@ -21,11 +21,13 @@ from opsmith.autodiff.rules.support import (
     where_rows,
 )
 from opsmith.core.bindings import Op
-from opsmith.core.operation import form_of
+from opsmith.datasets.specs import HandleSpec
+from opsmith.functions.body import FunctionBody
 from opsmith.graphs.backend import backend_of
-from opsmith.graphs.known_values import declared_shape, evident_shape, known_sizes
+from opsmith.graphs.known_values import evident_shape, known_sizes
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Int32, Int64, Resource
+from opsmith.values.shapes import Shape
 
 
 def _shape_of_value(ops: Ops, x: Tensor) -> Tensor:
@@ -75,23 +77,36 @@ def _is_first_axis(axis: Tensor, x: Tensor) -> bool:
     known = known_sizes(axis)
     if known is None or known.size != 1:
         return False
-    return bool(known == 0 or (known < 0 and _declared_rank(x) == -known.item()))
+    return bool(known == 0 or (known < 0 and _declared_shape(x).rank == -known.item()))
 
 
-def _declared_rank(x: Tensor) -> int | None:
-    """The rank, with no inference, even of a variable that a function has captured."""
-    if x.op.type == "ReadVariableOp" and x.op.inputs:
-        handle = x.op.inputs[0]
-        while (outer := backend_of(handle.op.env).captured.get(handle)) is not None:
-            handle = outer
-        if handle.op.type == "VarHandleOp":
-            return declared_shape(form_of(handle.op)).rank
-    return evident_shape(x).rank
+def _declared_shape(x: Tensor) -> Shape:
+    """`evident_shape`, which here also knows a variable that a function is given."""
+    backend = backend_of(x.op.env)
+    if x.op.type == "ReadVariableOp" and isinstance(backend, FunctionBody):
+        spec = backend.stand_ins.get(x.op.inputs[0])
+        if isinstance(spec, HandleSpec):
+            return spec.held.shape
+    return evident_shape(x)
+
+
+def _gathered_rows(ops: Ops, grad: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+    """As `scatter_rows`, but where it can, it does not keep `x` alive for its shape.
+
+    A sparse update has to copy a variable while any read of it is held.
+    """
+    shape = _declared_shape(x)
+    length = shape[0] if shape.rank else None
+    if length is None or length >= 2**31:
+        return scatter_rows(ops, grad, indices, shape_of(ops, x))
+    return spread(
+        ops, Rows(grad, _as_indices(ops, indices), scalar(ops, length, Int32))
+    )
 
 
 @rule(o.Gather)
 def gather(ops: Ops, op: Op, grad: Tensor, x: Tensor, indices: Tensor) -> Gradients:
-    return scatter_rows(ops, grad, indices, shape_of(ops, x))
+    return _gathered_rows(ops, grad, x, indices)
 
 
 @rule(o.GatherV2)
@@ -105,10 +120,9 @@ def gather_v2(
     *,
     batch_dims: int,
 ) -> Gradients:
-    shape = shape_of(ops, x)
     if batch_dims == 0 and _is_first_axis(axis, x):
-        return scatter_rows(ops, grad, indices, shape)
-    batch = _from_zero(ops, batch_dims, indices)
+        return _gathered_rows(ops, grad, x, indices)
+    shape, batch = shape_of(ops, x), _from_zero(ops, batch_dims, indices)
     axis = cast(ops, axis, Int32) % ops.rank(x)
     return _scatter_along(ops, grad, indices, shape, axis, batch)
 
