@@ -57,7 +57,7 @@ class _DeferredOutput(EagerOutput[Any]):
         (self.dtype,) = form_of(op).output_dtypes
 
     @property
-    def _handle(self) -> Pointer:  # type: ignore[override]
+    def _handle(self) -> Pointer:
         return self.op.force()._handle
 
     @property

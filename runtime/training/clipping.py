@@ -52,7 +52,7 @@ def clip_by_global_norm(
             for gradient, each in zip(present, rows, strict=True)
         ]
         halves = [ops.l2_loss(_magnitude(ops, each, dtype)) for each in values]
-        norm = ops.sqrt(ops.add_n(halves or [ops.constant(0, dtype)]) * 2).y
+        norm = ops.sqrt(ops.add_n([ops.constant(0, dtype), *halves]) * 2).y
         if isinstance(max_norm, Operand):
             limit = _cast(ops, max_norm, dtype)
         else:
