@@ -11,7 +11,7 @@ import pytest
 
 import opsmith as runtime
 from opsmith.files import drafts
-from opsmith.generator import formatting, memo, pipeline
+from opsmith.generator import formatting, memo, render
 from opsmith.generator.pipeline import generate
 from opsmith.generator.sources import read_sources
 from opsmith.generator.stamps import content_digest
@@ -100,9 +100,9 @@ def test_a_rerun_formats_and_writes_only_what_changed(out, monkeypatch):
 
 @pytest.fixture
 def renders(monkeypatch):
-    calls, render = [], pipeline.render_package
+    calls, real = [], render.render_package
     monkeypatch.setattr(
-        pipeline, "render_package", lambda *given: calls.append(1) or render(*given)
+        render, "render_package", lambda *given: calls.append(1) or real(*given)
     )
     return calls
 
@@ -140,7 +140,7 @@ def test_a_rerun_sees_a_change_to_the_generator(
 ):
     real = next(memo._OPSMITH.glob(pattern))
     copy = tmp_path / real.relative_to(memo._OPSMITH)
-    copy.parent.mkdir()
+    copy.parent.mkdir(parents=True)
     monkeypatch.setattr(memo, "_OPSMITH", tmp_path)
     catalog = catalog_of(tmp_path, 'op { name: "Tick" }')
     for text in "old", "old", "new":
