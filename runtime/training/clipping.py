@@ -57,9 +57,8 @@ def clip_by_global_norm(
             limit = _cast(ops, max_norm, dtype)
         else:
             limit = ops.constant(max_norm, dtype)
-        scale = ops.select_v2(
-            ops.is_finite(norm), limit / ops.maximum(norm, limit), math.nan
-        )
+        # The last term turns an infinite norm into NaN, which would else scale by 0.
+        scale = limit / ops.maximum(norm, limit) + (norm - norm)
         products = (_scaled(ops, each, scale) for each in values)
         clipped = iter(
             [

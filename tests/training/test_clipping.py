@@ -18,7 +18,7 @@ def test_it_matches_tensorflows(max_norm):
     given = [None if x is None else ops.constant(x) for x in VALUES]
     (first, none, last), norm = clip_by_global_norm(ops, given, limit)
     assert none is None
-    with Session(ops.env) as session:
+    with Session(ops.env, check_numerics=True) as session:
         found = session.run([first, last, norm], {limit: max_norm})
     for ours, theirs in zip(found, [*expected[::2], expected_norm], strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6)
