@@ -121,11 +121,10 @@ class Annotations:
         if not arg.is_list:
             operand = imports["Operand" if is_handle or arg.is_ref else "OperandLike"]
             return f"{operand}[{dtypes[0]}]"
-        # mypy sees mixed dtypes in `[x, y]` only beside a recursive alias, and not
-        # through OperandLike. So even a list of references names TensorLike.
-        choices = [f"{imports['Operand']}[{dtype}]" for dtype in dtypes]
-        if not is_handle:
-            choices.append(imports["TensorLike"])
+        # mypy sees mixed dtypes in `[x, y]` only beside a recursive alias. So even a
+        # list of references names OperandLike.
+        item = imports["Operand" if is_handle else "OperandLike"]
+        choices = [f"{item}[{dtype}]" for dtype in dtypes]
         return f"{imports['Sequence']}[{' | '.join(choices)}]"
 
     def _dtype(self, arg: Arg, variables: Mapping[str, str]) -> str:
