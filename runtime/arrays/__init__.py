@@ -1,5 +1,6 @@
 """Everyday functions on operands, as the Python array API standard (2024.12) has them."""
 
+from opsmith.arrays import linalg
 from opsmith.arrays.activations import log_softmax, softmax
 from opsmith.arrays.creation import (
     asarray,
@@ -79,6 +80,7 @@ __all__ = [
     "flip",
     "full",
     "full_like",
+    "linalg",
     "linspace",
     "log_softmax",
     "matmul",

@@ -164,9 +164,13 @@ def along(x: Tensor, axis: int, item: slice) -> Output[Any]:
     return x[(*whole, item)] if axis >= 0 else x[(..., item, *whole)]
 
 
-def check_matrices(x: Tensor) -> None:
-    if (rank := known_shape(x).rank) is not None and rank < 2:
-        raise OpsmithValueError(f"expected matrices, but {x.name!r} has rank {rank}")
+def check_matrices(x: Tensor, square: bool = False) -> None:
+    shape = known_shape(x)
+    if shape.rank is None:
+        return
+    if shape.rank < 2 or (square and len(set(shape[-2:]) - {None}) > 1):
+        kind = "square matrices" if square else "matrices"
+        raise OpsmithValueError(f"expected {kind}, but {x.name!r} has shape {shape}")
 
 
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
@@ -181,3 +185,25 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
             raise OpsmithValueError(f"the shapes {spelt} do not broadcast")
         sizes.append(wide.pop() if wide else None if None in column else 1)
     return Shape(sizes[::-1])
+
+
+def broadcast_batches(
+    ops: Ops, a: Tensor, b: Tensor, inner: int
+) -> tuple[Tensor, Tensor]:
+    """The two, broadcast together along all but their last `inner` axes."""
+    batches = [
+        shape if shape.rank is None else Shape(shape[:-inner])
+        for shape in map(known_shape, (a, b))
+    ]
+    if batches[0] == batches[1] and batches[0].is_fully_defined:
+        return a, b
+    known = broadcast_shape(batches)
+    common = ops.broadcast_args(ops.shape(a)[:-inner], ops.shape(b)[:-inner])
+
+    def widen(x: Tensor) -> Tensor:
+        wide = ops.broadcast_to(x, ops.concat_v2([common, ops.shape(x)[-inner:]], 0))
+        if known.rank is None:
+            return wide
+        return shaped(ops, wide, (*known, *known_shape(x)[-inner:]))
+
+    return widen(a), widen(b)

@@ -32,9 +32,11 @@ def building(
     device: Device = None,
 ) -> Iterator[Ops]:
     """The scope of an operator on these values. Any one of them must be an operand."""
-    with _blamed(function):
-        operands = [each for each in (x, *others) if isinstance(each, Operand)]
-        if not operands:
+    with blamed(function):
+        operands = [
+            each for each in map(first_operand, (x, *others)) if each is not None
+        ]
+        if not operands or not (others or isinstance(x, Operand)):
             raise OpsmithTypeError(
                 f"expected an operand, not {x!r:.60}; make one with arrays.asarray"
             )
@@ -46,7 +48,7 @@ def building(
 @contextlib.contextmanager
 def creating(function: str, scope: Scope, device: Device) -> Iterator[Ops]:
     """`building`, for a function that takes a scope. See `as_named` for its name."""
-    with _blamed(function):
+    with blamed(function):
         expect(scope, Scope, "expected a scope first")
         with _inside(beside(innermost(scope)), device) as ops:
             yield ops
@@ -71,7 +73,7 @@ def _inside(scope: Scope, device: Device) -> Iterator[Ops]:
 
 
 @contextlib.contextmanager
-def _blamed(function: str) -> Iterator[None]:
+def blamed(function: str) -> Iterator[None]:
     """Names the user's line and the function that it called, and no inner one."""
     try:
         yield

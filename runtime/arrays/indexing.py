@@ -1,5 +1,6 @@
 """`x[key]`, and the functions that gather by integer indices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from opsmith.arrays.axes import (
     axis_in,
+    broadcast_batches,
     broadcast_shape,
     only_axis,
     rank_of,
     shaped,
     size_of,
+    sizes_of,
     swapped,
 )
 from opsmith.arrays.building import building, cast, tensor
@@ -26,7 +29,6 @@ from opsmith.ops import Ops
 from opsmith.state.resource_variable import ResourceVariable, at_variable
 from opsmith.values.dtypes import Int32, Int64, kind_of
 from opsmith.values.literals import natural_dtype, to_array
-from opsmith.values.shapes import Shape
 
 _WHOLE = slice(None)
 
@@ -51,16 +53,10 @@ def take_along_axis(
             raise OpsmithValueError(
                 f"x has rank {rank}, and the indices {rank_of(places)}"
             )
-        pair = [swapped(ops, each, axis) for each in (x, places)]
-        lines = [Shape(known_shape(each)[:-1]) for each in pair]
-        known = broadcast_shape(lines)
-        if lines[0] != lines[1] or None in known:
-            common = ops.broadcast_args(*(ops.shape(each)[:-1] for each in pair))
-            for i, each in enumerate(pair):
-                size = size_of(ops, each, -1)
-                wide = ops.broadcast_to(each, ops.concat_v2([common, [size]], 0))
-                pair[i] = shaped(ops, wide, [*known, size])
-        picked = ops.gather_v2(pair[0], pair[1], rank - 1, batch_dims=rank - 1)
+        pair = broadcast_batches(
+            ops, swapped(ops, x, axis), swapped(ops, places, axis), 1
+        )
+        picked = ops.gather_v2(*pair, rank - 1, batch_dims=rank - 1)
         return swapped(ops, picked, axis)
 
 
@@ -126,17 +122,25 @@ def _index_by_several(
     axes = [i for i, item in enumerate(items) if not _is_frame(item)]
     source: Tensor = _sliced(x, [item if _is_frame(item) else _WHOLE for item in items])
     places = [cast(ops, _positions(ops, source, items[i], i), Int64) for i in axes]
-    rows = ops.pack(broadcast_arrays(*places), axis=-1)
-    if axes[-1] >= len(axes):
-        source = moveaxis(source, axes, range(len(axes)))
-    if isinstance(source, ResourceVariable):
+    known = broadcast_shape([known_shape(each) for each in places])
+    if isinstance(source, ResourceVariable) and axes[-1] < len(axes):
+        rows = ops.pack(broadcast_arrays(*places), axis=-1)
         placed = Ops(at_variable(ops, source))
         return placed.resource_gather_nd(source.handle, rows, source.dtype).output
-    picked = ops.gather_nd(source, rows).output
-    if not is_run or axes[0] == 0:
-        return picked
-    count = rank_of(rows) - 1
-    return moveaxis(picked, range(count), range(axes[0], axes[0] + count))
+    start = axes[0] if is_run else 0
+    if axes[-1] != start + len(axes) - 1:
+        source = moveaxis(source, axes, range(len(axes)))
+    # GatherNd refuses an empty tensor, so the indexed axes are made into one.
+    sizes, stop = sizes_of(ops, source), start + len(axes)
+    flat: Any = 0
+    for each, size in zip(places, sizes[start:stop], strict=True):
+        length = cast(ops, tensor(ops, size, Int64), Int64)
+        checked = ops.gather_v2(ops.range(0, length, 1), each, 0)
+        flat = flat * length + checked
+    merged = [*sizes[:start], math.prod(sizes[start:stop]), *sizes[stop:]]
+    return ops.gather_v2(
+        ops.reshape(source, merged), shaped(ops, flat, known), start
+    ).output
 
 
 def _spelt_out(items: Sequence[object], rank: int) -> list[object]:
@@ -150,13 +154,13 @@ def _spelt_out(items: Sequence[object], rank: int) -> list[object]:
 
 def _sliced(x: Tensor, items: Sequence[object]) -> Tensor:
     """`x[items]`, or `x` itself where that would change nothing."""
-    is_whole = all(i is ... or (isinstance(i, slice) and _is_whole(i)) for i in items)
-    count, rank = sum(item is not ... for item in items), None
-    if is_whole and count > 1:
-        rank = known_shape(x).rank
-    if is_whole and (count <= 1 or (rank is not None and count <= rank)):
-        return x
-    return strided_slice(x, items)
+    if not all(i is ... or (isinstance(i, slice) and _is_whole(i)) for i in items):
+        return strided_slice(x, items)
+    if len(items) > 1:
+        if (rank := known_shape(x).rank) is None:
+            return strided_slice(x, items)
+        _spelt_out(items, rank)
+    return x
 
 
 def _is_whole(item: slice) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -18,14 +19,15 @@ from opsmith.arrays.axes import (
     shaped,
     size_of,
 )
-from opsmith.arrays.building import alike, building, cast, check_kind, tensor
+from opsmith.arrays.building import alike, blamed, building, cast, check_kind, tensor
 from opsmith.arrays.type_vars import AnyT, Axes, IntegerT, Size, Sizes, Tensor
 from opsmith.core.inputs import first_operand
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.known_values import known_shape
+from opsmith.ops import Ops
 from opsmith.values.dtypes import Int64
-from opsmith.values.literals import TensorLike
+from opsmith.wording import expect
 
 
 def reshape(
@@ -83,34 +85,29 @@ def squeeze(x: Operand[AnyT], /, axis: Axes) -> Output[AnyT]:
 
 
 def concat(
-    arrays: Sequence[Operand[AnyT] | TensorLike], /, *, axis: int | None = 0
+    arrays: Sequence[OperandLike[AnyT]], /, *, axis: int | None = 0
 ) -> Output[AnyT]:
     """Joins tensors along an axis that they have. With None, they are flattened first."""
-    with building("concat", *_several(arrays)) as ops:
-        parts: Sequence[Tensor] = alike(ops, *_checked(arrays))
+    with _joining("concat", arrays) as ops:
+        parts: Sequence[Tensor] = alike(ops, *arrays)
         if axis is None:
             parts, axis = [ops.reshape(part, [-1]) for part in parts], 0
         axis = axis_of(parts[0], axis)
         return tensor(ops, ops.concat_v2(parts, axis) if len(parts) > 1 else parts[0])
 
 
-def stack(
-    arrays: Sequence[Operand[AnyT] | TensorLike], /, *, axis: int = 0
-) -> Output[AnyT]:
+def stack(arrays: Sequence[OperandLike[AnyT]], /, *, axis: int = 0) -> Output[AnyT]:
     """Joins tensors of one shape along a new axis."""
-    with building("stack", *_several(arrays)) as ops:
-        parts = alike(ops, *_checked(arrays))
+    with _joining("stack", arrays) as ops:
+        parts = alike(ops, *arrays)
         return ops.pack(parts, axis=_new_axis(parts[0], axis)).output
 
 
-def _several(arrays: object) -> Sequence[object]:
-    return arrays if isinstance(arrays, Sequence) and arrays else [arrays]
-
-
-def _checked(arrays: object) -> Sequence[object]:
-    if not isinstance(arrays, Sequence):
-        raise OpsmithTypeError(f"expected a list of operands, not {arrays!r:.60}")
-    return arrays
+def _joining(function: str, arrays: object) -> AbstractContextManager[Ops]:
+    if not isinstance(arrays, Sequence) or not arrays:
+        with blamed(function):
+            raise OpsmithTypeError(f"expected a list of operands, not {arrays!r:.60}")
+    return building(function, arrays[0], arrays[1:])
 
 
 def unstack(x: Operand[AnyT], /, *, axis: int = 0) -> tuple[Output[AnyT], ...]:
@@ -168,6 +165,7 @@ def roll(
 def tile(x: Operand[AnyT], repetitions: Sequence[Size], /) -> Output[AnyT]:
     """Copies of the whole of `x`. The repetitions go with its last axes."""
     with building("tile", x) as ops:
+        expect(repetitions, Sequence | np.ndarray, "repetitions is a sequence of sizes")
         counts, rank = as_sizes(ops, listed(repetitions)), rank_of(x)
         wide = x[(None,) * (len(counts) - rank)] if len(counts) > rank else x
         return ops.tile(wide, [1] * (rank - len(counts)) + counts).output
@@ -188,7 +186,10 @@ def repeat(
             raise OpsmithValueError("a count cannot be negative")
         counts = ops.broadcast_to(cast(ops, counts, Int64), [size]).output
         # Each place in the result belongs to the first element whose run ends after it.
-        places = ops.range(0, ops.sum(counts, 0), 1)
+        length: Tensor = ops.sum(counts, 0)
+        if known is None:  # Range fails for a negative length.
+            length = ops.select_v2(ops.any(counts < 0, 0), -1, length)
+        places = ops.range(0, length, 1, name="repeat_counts")
         sources = ops.upper_bound(ops.cumsum(counts, 0)[None], places[None])[0]
         if known is not None and (known.size != 1 or isinstance(size, int)):
             total = known.item() * size if known.size == 1 else known.sum()

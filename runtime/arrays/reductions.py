@@ -39,7 +39,15 @@ from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.known_values import known_shape
 from opsmith.ops import Ops
-from opsmith.values.dtypes import BFloat16, Bool, Float16, Float32, Int64
+from opsmith.values.dtypes import (
+    BFloat16,
+    Bool,
+    Float16,
+    Float32,
+    Int32,
+    Int64,
+    kind_of,
+)
 
 
 @overload
@@ -109,9 +117,11 @@ def mean(
 ) -> Output[InexactT]:
     """The mean over these axes, or over all. That of no elements is NaN."""
     with building("mean", x, kinds=INEXACT) as ops:
-        return cast(
-            ops, reduced(ops, ops.mean, _widened(ops, x), axis, keepdims), x.dtype
-        )
+        values = widened(ops, x)
+        if kind_of(x.dtype) == "complex":  # The op's complex mean of nothing is 0.
+            total = reduced(ops, ops.sum, values, axis, keepdims)
+            return total / _count(ops, values, axis)
+        return cast(ops, reduced(ops, ops.mean, values, axis, keepdims), x.dtype)
 
 
 def var(
@@ -145,17 +155,26 @@ def std(
 def _variance(
     ops: Ops, x: Tensor, axis: Axes | None, correction: float, keepdims: bool
 ) -> Tensor:
-    x = _widened(ops, x)
+    x = widened(ops, x)
     squares = ops.squared_difference(x, reduced(ops, ops.mean, x, axis, True))
     if not correction:
         return reduced(ops, ops.mean, squares, axis, keepdims)
-    sizes = ops.shape(x, out_type=Int64)[tensor(ops, axes_of(ops, x, axis), Int64)]
-    freedom = cast(ops, ops.prod(sizes, 0), x.dtype) - correction
+    freedom = _count(ops, x, axis) - correction
     divisor = ops.select_v2(freedom > 0, freedom, float("nan"))
     return reduced(ops, ops.sum, squares, axis, keepdims) / divisor
 
 
-def _widened(ops: Ops, x: Tensor) -> Output[Any]:
+def _count(ops: Ops, x: Tensor, axis: Axes | None) -> Tensor:
+    """How many elements each result is made of, in the dtype of `x`."""
+    sizes = ops.gather_v2(
+        ops.shape(x, out_type=Int64),
+        tensor(ops, axes_of(ops, x, axis), Int32) % ops.rank(x),
+        0,
+    )
+    return cast(ops, ops.prod(sizes, 0), x.dtype)
+
+
+def widened(ops: Ops, x: Tensor) -> Output[Any]:
     """Sums and squares soon overflow a float of 16 bits, or lose their small terms."""
     return cast(ops, x, Float32 if x.dtype in (Float16, BFloat16) else None)
 
@@ -296,9 +315,12 @@ def _scan(
     totals = tensor(ops, scan(x, axis))
     if initial is None:
         return totals
-    # A sum has the shape of one slice, even if there is none to take.
-    start = ops.zeros_like(ops.sum(along(x, axis, slice(0)), axis, keep_dims=True))
-    return ops.concat_v2([start + initial, totals], axis).output
+    return ops.concat_v2([_slice_of_zeros(ops, x, axis) + initial, totals], axis).output
+
+
+def _slice_of_zeros(ops: Ops, x: Tensor, axis: int) -> Tensor:
+    """Zeros in the shape of `x`, but for size 1 on an axis, even one that is empty."""
+    return ops.zeros_like(ops.sum(along(x, axis, slice(0)), axis, keep_dims=True))
 
 
 def diff(
@@ -316,6 +338,9 @@ def diff(
         if as_int(n, "n") < 0:
             raise OpsmithValueError(f"n cannot be {n}")
         parts = alike(ops, *(each for each in (prepend, x, append) if each is not None))
+        for i, part in enumerate(parts):
+            if known_shape(part).rank == 0:
+                parts[i] = _slice_of_zeros(ops, x, axis) + part
         result = concat(parts, axis=axis)
         for _ in range(n):
             result = along(result, axis, slice(1, None)) - along(

@@ -25,7 +25,7 @@ from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.known_values import known_shape
 from opsmith.ops import Ops
-from opsmith.values.dtypes import Bool, Int64
+from opsmith.values.dtypes import Bool, Int64, kind_of
 
 
 def where(
@@ -56,12 +56,17 @@ def _arg_extreme(
     ops: Ops, find: Callable[..., Tensor], x: Tensor, axis: int | None, keepdims: bool
 ) -> Output[Any]:
     check_not_empty(ops, x, axis)
-    if axis is not None:
-        found = find(x, axis_of(x, axis))
-        return tensor(ops, ops.expand_dims(found, axis) if keepdims else found)
-    found = find(ops.reshape(x, [-1]), 0)
+    lines: Tensor = ops.reshape(x, [-1]) if axis is None else tensor(ops, x)
+    along = 0 if axis is None else axis_of(x, axis)
+    found = find(lines, along)
+    if kind_of(x.dtype) == "float":
+        # The kernel passes over a NaN, which `max` and `min` would give.
+        is_nan = ops.is_nan(lines)
+        found = ops.select_v2(ops.any(is_nan, along), ops.arg_max(is_nan, along), found)
     if not keepdims:
         return tensor(ops, found)
+    if axis is not None:
+        return ops.expand_dims(found, axis).output
     rank = known_shape(x).rank
     ones = ops.ones_like(ops.shape(x)) if rank is None else [1] * rank
     return ops.reshape(found, ones).output

@@ -179,10 +179,11 @@ class OperationBuilder:
         try:
             return type_inputs(self._schema, self._inputs, self._attrs)
         except OpsmithError as error:
-            # Lists are searched for operands only now, so that literals cost no more.
-            packed = pack_lists(self._schema, self._inputs, self._reader_scope)
-            if packed is None:
-                raise relabelled(error, self._label) from None
+            refusal = relabelled(error, self._label)
+        # Lists are searched for operands only now, so that literals cost no more.
+        packed = pack_lists(self._schema, self._inputs, self._reader_scope)
+        if packed is None:
+            raise refusal
         self._inputs = packed
         return self._typed_inputs()
 

@@ -91,17 +91,20 @@ def type_inputs(
 
 
 def first_operand(value: object) -> Operand[Any] | None:
-    """The value itself, or the first operand in its nested lists and tuples."""
-    level = [value]
-    for _ in range(MAX_NESTING):
-        lists: dict[int, Sequence[object]] = {}  # A list may hold itself, many times.
+    """The value itself, or the first operand in its nested lists and tuples.
+
+    Lists that nest too deep for a tensor, as one that holds itself does, give None.
+    """
+    found, level = None, [value]
+    for _ in range(MAX_NESTING + 1):
+        lists: dict[int, Sequence[object]] = {}
         for item in level:
-            if isinstance(item, Operand):
-                return item
-            if isinstance(item, list | tuple) and not hasattr(item, "op"):
+            if isinstance(item, (list, tuple)) and not hasattr(item, "op"):
                 lists[id(item)] = item
+            elif found is None and isinstance(item, Operand):
+                found = item
         if not (level := [item for each in lists.values() for item in each]):
-            break
+            return found
     return None
 
 

@@ -124,28 +124,28 @@ class Operand(Generic[D]):
         return f"<{type(self).__name__} {self._output._describe()}>"
 
     def __float__(self) -> float:
-        return float(scalars.item_of(self.numpy(), "a float"))
+        return float(scalars.item_of(_present(self).numpy(), "a float"))
 
     def __int__(self) -> int:
-        return int(scalars.item_of(self.numpy(), "an int"))
+        return int(scalars.item_of(_present(self).numpy(), "an int"))
 
     def __complex__(self) -> complex:
-        return complex(scalars.item_of(self.numpy(), "a complex"))
+        return complex(scalars.item_of(_present(self).numpy(), "a complex"))
 
     def __index__(self: _Of[Integer]) -> int:
-        return int(scalars.item_of(np.asarray(self), "an index"))
+        return int(scalars.item_of(_present(self).numpy(), "an index"))
 
     def __format__(self, spec: str) -> str:
-        return scalars.formatted(self.numpy(), spec) if spec else str(self)
+        return scalars.formatted(_present(self).numpy(), spec) if spec else str(self)
 
     def __len__(self) -> int:
-        return len(self._output)
+        return len(_present(self))
 
     def __iter__(self) -> "Iterator[Output[D]]":
-        return iter(self._output)
+        return iter(_present(self))
 
     def __contains__(self, value: "OperandLike[D]") -> bool:
-        self.numpy()  # A graph's operand is refused before it gains an op.
+        _present(self).numpy()  # A graph's operand is refused before it gains an op.
         return bool(operators.apply("==", self, value).numpy().any())
 
     def __getitem__(self, index: "_Index | tuple[_Index, ...]") -> "Output[D]":
@@ -235,7 +235,9 @@ class Operand(Generic[D]):
     @overload
     def __rtruediv__(self: _Of[Inexact], other: "OperandLike[D]") -> "Output[D]": ...
     @overload
-    def __rtruediv__(self: _Of[Integer], other: "OperandLike[D]") -> "Output[dt.Float64]": ...
+    def __rtruediv__(
+        self: _Of[Integer], other: "OperandLike[D]"
+    ) -> "Output[dt.Float64]": ...
     def __rtruediv__(self, other: object) -> "Output[Any]":
         return operators.divide(other, self)
 
@@ -253,6 +255,15 @@ class Operand(Generic[D]):
     def __abs__(self: _Of[dt.Complex128]) -> "Output[dt.Float64]": ...
     def __abs__(self) -> "Output[Any]":
         return operators.absolute(self)
+
+
+def _present(operand: Any) -> "Output[Any]":
+    """The tensor for Python to look at. A trace would keep a variable's first value."""
+    if operand._is_lazy and operators.traced_body.get():
+        raise OpsmithTypeError(
+            f"the variable {operand.op.name!r} has no value until its function runs"
+        )
+    return output_of(operand)
 
 
 def _compare(symbol: str, left: Operand[Any], right: object) -> Operand[dt.Bool]:

@@ -40,7 +40,9 @@ def declared(array, knowledge):
 
 def test_every_function_has_a_case():
     names = set(arrays.__all__) - {"linalg"}
+    names |= {f"linalg.{name}" for name in set(arrays.linalg.__all__) - names}
     assert names == set(CASES)
+    assert arrays.linalg.matmul is arrays.matmul
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,6 +6,7 @@ import numpy as np
 
 from opsmith import (
     Bool,
+    Complex64,
     Float32,
     Float64,
     Graph,
@@ -32,6 +33,7 @@ def lists_are_packed() -> None:
     assert_type(ops.reshape(x, (n, -1)).output, Output[Float32])
     assert_type(ops.pad(x, [[0, n], [1, 1]]).output, Output[Float32])
     assert_type(ops.neg([x, 1.0]).y, Output[Float32])
+    assert_type(ops.concat_v2([[n, 1], ops.shape(x)], 0).output, Output[Int32])
     assert_type(ids * [n, 2], Output[Int32])
     assert_type([1.0, 2.0] - x, Output[Float32])
     ops.reshape(x, [x, 12])  # error
@@ -131,6 +133,22 @@ def products() -> None:
     assert_type(arrays.tensordot(x, np.ones(3), axes=1), Output[Float32])
     arrays.matmul(x, double)  # error
     arrays.vecdot(flag, flag)  # error
+
+
+def linear_algebra(z: Operand[Complex64]) -> None:
+    assert_type(arrays.linalg.solve(x, [1.0, 2.0]), Output[Float32])
+    assert_type(arrays.linalg.svd(double).S, Output[Float64])
+    u, s, _ = arrays.linalg.svd(z)
+    assert_type((u, s), tuple[Output[Complex64], Output[Float32]])
+    assert_type(arrays.linalg.eigh(z).eigenvalues, Output[Float32])
+    assert_type(arrays.linalg.slogdet(z).sign, Output[Complex64])
+    assert_type(arrays.linalg.qr(x).Q, Output[Float32])
+    assert_type(arrays.linalg.vector_norm(z, ord=1), Output[Float32])
+    assert_type(arrays.linalg.matrix_rank(x, rtol=1e-3), Output[Int64])
+    arrays.linalg.inv(ids)  # error
+    arrays.linalg.svdvals(ids)  # error
+    arrays.linalg.solve(x, double)  # error
+    arrays.linalg.matrix_norm(x, ord="max")  # error
 
 
 Real = TypeVar("Real", bound=Float32 | Float64)

@@ -14,6 +14,7 @@ from opsmith.cli import app
 MODULES = (
     "opsmith",
     "opsmith.arrays",
+    "opsmith.arrays.linalg",
     "opsmith.errors",
     "opsmith.interop",
     "opsmith.ops",

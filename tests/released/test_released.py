@@ -20,6 +20,11 @@ ARRAY_FUNCTIONS = """
     mean meshgrid min moveaxis nonzero ones ones_like permute_dims prod repeat reshape
     roll searchsorted softmax sort squeeze stack std sum take take_along_axis tensordot
     tile tril triu unstack var vecdot where zeros zeros_like
+    linalg linalg.cholesky linalg.cross linalg.det linalg.diagonal linalg.eigh
+    linalg.eigvalsh linalg.inv linalg.matmul linalg.matrix_norm linalg.matrix_power
+    linalg.matrix_rank linalg.matrix_transpose linalg.outer linalg.pinv linalg.qr
+    linalg.slogdet linalg.solve linalg.svd linalg.svdvals linalg.tensordot linalg.trace
+    linalg.vecdot linalg.vector_norm
 """
 PYTHON_PROTOCOLS = "complex contains float format index int len"
 ADDED = {

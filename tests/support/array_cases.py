@@ -23,9 +23,16 @@ NUMBERS = REALS + INEXACT
 ANY = NUMBERS + ["bool"] * 2
 
 CASES = {}
-TAKE_A_SCOPE = (
-    "arange asarray empty eye full linspace ones zeros".split()
-)  # noqa: SIM905
+TAKE_A_SCOPE = [
+    "arange",
+    "asarray",
+    "empty",
+    "eye",
+    "full",
+    "linspace",
+    "ones",
+    "zeros",
+]  # noqa: SIM905
 
 
 class Call(NamedTuple):
@@ -43,6 +50,9 @@ class Library:
 
     def __init__(self, scope, module=arrays):
         self._scope, self._module = scope, module
+
+    def conj(self, x):
+        return self._scope.conj(x) if x.dtype.name.startswith("complex") else x
 
     def __getattr__(self, name):
         found = getattr(self._module, name)
@@ -375,7 +385,7 @@ def _(name, d):
     )
 
 
-@case()
+@case(needs="rank")
 def diff(d):
     x = d.array(NUMBERS, low=1)
     axis, n = d.axis(x.ndim), d.randint(1, 3)
@@ -384,7 +394,7 @@ def diff(d):
         return called("diff", [x], axis=axis, n=n)
     return Call(
         lambda xp, x, y: xp.diff(x, axis=axis, n=n, **{end: y}),
-        [x, d.of(x.shape, x.dtype)],
+        [x, d.of(d.choice([x.shape, ()]), x.dtype)],
     )
 
 
@@ -412,7 +422,7 @@ def _with_odd_floats(d, x):
 
 @case("argmax", "argmin")
 def _(name, d):
-    x = d.array([*REALS, "bool"], low=1, least=1)
+    x = _with_odd_floats(d, d.array([*REALS, "bool"], low=1, least=1))
     axis = d.choice([None, d.axis(x.ndim), d.axis(x.ndim)])
     return called(name, [x], axis=axis, keepdims=d.flag())
 
@@ -497,3 +507,145 @@ def tensordot(d):
         b, range(count), axes[1]
     )
     return called("tensordot", [a, b], axes=axes)
+
+
+# The linear algebra extension
+
+
+def _matrices(d, rows=None, columns=None, dtype=None, least=0):
+    """Well conditioned, and with no two singular values alike."""
+    rows = d.size(least) if rows is None else rows
+    shape = (*d.shape(0, 2), rows, d.size(least) if columns is None else columns)
+    dtype = dtype or d.dtype(INEXACT)
+    values = d.numpy.normal(size=shape) + 1j * d.numpy.normal(size=shape)
+    values = 0.2 * values + np.eye(*shape[-2:]) * np.arange(2, 2 + shape[-1])
+    return (values if dtype.kind == "c" else values.real).astype(dtype)
+
+
+def _squares(d):
+    size = d.size()
+    return _matrices(d, size, size)
+
+
+def _adjoint(xp, x):
+    return np.conj(x.mT) if xp is np else xp.conj(xp.matrix_transpose(x))
+
+
+@case("linalg.cross", needs="rank")
+def _(name, d):
+    return _vectors(name, d, 3, [*INEXACT, "int32", "int64"])
+
+
+@case("linalg.outer")
+def _(name, d):
+    dtype = d.dtype(NUMBERS)
+    return called(name, [d.of((d.size(),), dtype) for _ in range(2)])
+
+
+@case("linalg.diagonal")
+def _(name, d):
+    return called(name, [d.array(low=2, high=4)], offset=d.randint(-4, 4))
+
+
+@case("linalg.trace")
+def _(name, d):
+    x = d.array(NUMBERS, low=2, high=4)
+    return called(name, [x], offset=d.randint(-3, 3), dtype=x.dtype)
+
+
+@case("linalg.det", "linalg.slogdet", "linalg.inv", "linalg.eigvalsh")
+def _(name, d):
+    return called(name, [_squares(d)])
+
+
+@case("linalg.svdvals")
+def _(name, d):
+    return called(name, [_matrices(d)])
+
+
+@case("linalg.matrix_power")
+def _(name, d):
+    if d.flag():
+        return called(name, [_squares(d) / 3], d.randint(-3, 6))
+    return called(name, [d.of((2, 3, 3), NUMBERS)], d.randint(0, 5))
+
+
+@case("linalg.cholesky")
+def _(name, d):
+    upper = d.flag()
+    return Call(
+        lambda xp, x: xp.linalg.cholesky(x + _adjoint(xp, x), upper=upper),
+        [_squares(d)],
+    )
+
+
+@case("linalg.solve", needs="rank")
+def _(name, d):
+    x = _squares(d)
+    matrices = (
+        *d.shape(0, 1) * (x.ndim == 2),
+        *d.narrowed(x.shape[:-2]),
+        x.shape[-1],
+        d.size(),
+    )
+    return called(name, [x, d.of(d.choice([x.shape[-1:], matrices]), x.dtype)])
+
+
+@case("linalg.pinv", "linalg.matrix_rank")
+def _(name, d):
+    x = _matrices(d, least=1)
+    if d.flag() and not d.smooth:
+        x[..., 0] = 0
+    rtol = d.choice([None, 0.55, np.full(x.shape[:-2], 0.55)])
+    return called(name, [x], rtol=rtol)
+
+
+# The signs of their vectors are free, so these compare what does not depend on them.
+
+
+@case("linalg.eigh")
+def _(name, d):
+    def call(xp, x):
+        found = xp.linalg.eigh(x)
+        vectors = found.eigenvectors
+        return found.eigenvalues, abs(vectors), _adjoint(xp, vectors) @ vectors
+
+    return Call(call, [_squares(d)])
+
+
+@case("linalg.qr")
+def _(name, d):
+    x, mode = _matrices(d), "reduced" if d.smooth else d.choice(["reduced", "complete"])
+
+    def call(xp, x):
+        found = xp.linalg.qr(x, mode=mode)
+        return abs(found.R), found.Q @ found.R, _adjoint(xp, found.Q) @ found.Q
+
+    return Call(call, [x.mT if d.smooth and x.shape[-2] < x.shape[-1] else x])
+
+
+@case("linalg.svd")
+def _(name, d):
+    x, full = _matrices(d), d.flag() and not d.smooth
+    count = min(x.shape[-2:])
+
+    def call(xp, x):
+        u, s, vh = xp.linalg.svd(x, full_matrices=full)
+        rotation = u[..., :count] @ vh[..., :count, :]
+        return s, rotation, u @ _adjoint(xp, u), _adjoint(xp, vh) @ vh
+
+    return Call(call, [x])
+
+
+@case("linalg.vector_norm")
+def _(name, d):
+    order = d.choice([2, 2, 1, 0, 3, 0.5, -1, np.inf, -np.inf])
+    x = d.array(INEXACT, low=1, least=int(order < 0))
+    return called(name, [x], axis=d.axes(x.ndim), keepdims=d.flag(), ord=order)
+
+
+@case("linalg.matrix_norm")
+def _(name, d):
+    order = d.choice(["fro", "nuc", 1, 2, np.inf, -1, -2, -np.inf])
+    x = _matrices(d, least=int(order in (-1, -2, -np.inf)))
+    return called(name, [x], keepdims=d.flag(), ord=order)
