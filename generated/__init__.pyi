@@ -2298,7 +2298,7 @@ class Ops(BaseOps):
 
     def accumulate_n_v2(
         self,
-        inputs: Sequence[Operand[T_Number_Quantized] | TensorLike],
+        inputs: Sequence[OperandLike[T_Number_Quantized]],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
@@ -2437,7 +2437,7 @@ class Ops(BaseOps):
 
     def add_n(
         self,
-        inputs: Sequence[Operand[T_Number_Quantized_Variant] | TensorLike],
+        inputs: Sequence[OperandLike[T_Number_Quantized_Variant]],
         *,
         name: str | None = None,
     ) -> AddN[T_Number_Quantized_Variant]:
@@ -3510,7 +3510,7 @@ class Ops(BaseOps):
     def assert_(
         self,
         condition: OperandLike[Bool],
-        data: Sequence[Operand[_Any] | TensorLike],
+        data: Sequence[OperandLike[_Any]],
         *,
         summarize: int = 3,
         name: str | None = None,
@@ -3734,7 +3734,7 @@ class Ops(BaseOps):
     def assign_variable_xla_concat_nd(
         self,
         resource: Operand[Resource],
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
@@ -4124,7 +4124,7 @@ class Ops(BaseOps):
 
     def batch(
         self,
-        in_tensors: Sequence[Operand[_Any] | TensorLike],
+        in_tensors: Sequence[OperandLike[_Any]],
         num_batch_threads: int,
         max_batch_size: int,
         batch_timeout_micros: int,
@@ -4288,8 +4288,8 @@ class Ops(BaseOps):
 
     def batch_function(
         self,
-        in_tensors: Sequence[Operand[_Any] | TensorLike],
-        captured_tensors: Sequence[Operand[_Any] | TensorLike],
+        in_tensors: Sequence[OperandLike[_Any]],
+        captured_tensors: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         num_batch_threads: int,
         max_batch_size: int,
@@ -5232,8 +5232,8 @@ class Ops(BaseOps):
 
     def boosted_trees_bucketize(
         self,
-        float_values: Sequence[Operand[Float32] | TensorLike],
-        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
+        float_values: Sequence[OperandLike[Float32]],
+        bucket_boundaries: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> BoostedTreesBucketize:
@@ -5284,7 +5284,7 @@ class Ops(BaseOps):
     def boosted_trees_calculate_best_feature_split_v2(
         self,
         node_id_range: OperandLike[Int32],
-        stats_summaries_list: Sequence[Operand[Float32] | TensorLike],
+        stats_summaries_list: Sequence[OperandLike[Float32]],
         split_types: OperandLike[String],
         candidate_feature_ids: OperandLike[Int32],
         l1: OperandLike[Float32],
@@ -5319,7 +5319,7 @@ class Ops(BaseOps):
     def boosted_trees_calculate_best_gains_per_feature(
         self,
         node_id_range: OperandLike[Int32],
-        stats_summary_list: Sequence[Operand[Float32] | TensorLike],
+        stats_summary_list: Sequence[OperandLike[Float32]],
         l1: OperandLike[Float32],
         l2: OperandLike[Float32],
         tree_complexity: OperandLike[Float32],
@@ -5427,7 +5427,7 @@ class Ops(BaseOps):
     def boosted_trees_example_debug_outputs(
         self,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features: Sequence[OperandLike[Int32]],
         logits_dimension: int,
         *,
         name: str | None = None,
@@ -5482,7 +5482,7 @@ class Ops(BaseOps):
 
     def boosted_trees_make_quantile_summaries(
         self,
-        float_values: Sequence[Operand[Float32] | TensorLike],
+        float_values: Sequence[OperandLike[Float32]],
         example_weights: OperandLike[Float32],
         epsilon: OperandLike[Float32],
         *,
@@ -5504,7 +5504,7 @@ class Ops(BaseOps):
         node_ids: OperandLike[Int32],
         gradients: OperandLike[Float32],
         hessians: OperandLike[Float32],
-        bucketized_features_list: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features_list: Sequence[OperandLike[Int32]],
         max_splits: int,
         num_buckets: int,
         *,
@@ -5528,7 +5528,7 @@ class Ops(BaseOps):
     def boosted_trees_predict(
         self,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features: Sequence[OperandLike[Int32]],
         logits_dimension: int,
         *,
         name: str | None = None,
@@ -5549,7 +5549,7 @@ class Ops(BaseOps):
     def boosted_trees_quantile_stream_resource_add_summaries(
         self,
         quantile_stream_resource_handle: Operand[Resource],
-        summaries: Sequence[Operand[Float32] | TensorLike],
+        summaries: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceAddSummaries:
@@ -5564,7 +5564,7 @@ class Ops(BaseOps):
     def boosted_trees_quantile_stream_resource_deserialize(
         self,
         quantile_stream_resource_handle: Operand[Resource],
-        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
+        bucket_boundaries: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceDeserialize:
@@ -5703,7 +5703,7 @@ class Ops(BaseOps):
         tree_ensemble_handle: Operand[Resource],
         cached_tree_ids: OperandLike[Int32],
         cached_node_ids: OperandLike[Int32],
-        bucketized_features: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features: Sequence[OperandLike[Int32]],
         logits_dimension: int,
         *,
         name: str | None = None,
@@ -5727,11 +5727,11 @@ class Ops(BaseOps):
         self,
         tree_ensemble_handle: Operand[Resource],
         feature_ids: OperandLike[Int32],
-        node_ids: Sequence[Operand[Int32] | TensorLike],
-        gains: Sequence[Operand[Float32] | TensorLike],
-        thresholds: Sequence[Operand[Int32] | TensorLike],
-        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
-        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        node_ids: Sequence[OperandLike[Int32]],
+        gains: Sequence[OperandLike[Float32]],
+        thresholds: Sequence[OperandLike[Int32]],
+        left_node_contribs: Sequence[OperandLike[Float32]],
+        right_node_contribs: Sequence[OperandLike[Float32]],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: int,
@@ -5755,14 +5755,14 @@ class Ops(BaseOps):
     def boosted_trees_update_ensemble_v2(
         self,
         tree_ensemble_handle: Operand[Resource],
-        feature_ids: Sequence[Operand[Int32] | TensorLike],
-        dimension_ids: Sequence[Operand[Int32] | TensorLike],
-        node_ids: Sequence[Operand[Int32] | TensorLike],
-        gains: Sequence[Operand[Float32] | TensorLike],
-        thresholds: Sequence[Operand[Int32] | TensorLike],
-        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
-        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
-        split_types: Sequence[Operand[String] | TensorLike],
+        feature_ids: Sequence[OperandLike[Int32]],
+        dimension_ids: Sequence[OperandLike[Int32]],
+        node_ids: Sequence[OperandLike[Int32]],
+        gains: Sequence[OperandLike[Float32]],
+        thresholds: Sequence[OperandLike[Int32]],
+        left_node_contribs: Sequence[OperandLike[Float32]],
+        right_node_contribs: Sequence[OperandLike[Float32]],
+        split_types: Sequence[OperandLike[String]],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: OperandLike[Int32],
@@ -5959,7 +5959,7 @@ class Ops(BaseOps):
 
     def calibration_statistics_saver(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         ids: Sequence[str | bytes],
         calibration_methods: Sequence[int],
         output_file_path: str | bytes,
@@ -5978,7 +5978,7 @@ class Ops(BaseOps):
     def case(
         self,
         branch_index: OperandLike[Int32],
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
@@ -6142,7 +6142,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         ratio_numerator: OperandLike[Int64],
         ratio_denominator: OperandLike[Int64],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         num_elements_per_branch: int,
         branches: Sequence[FunctionRef | Callable[..., object]],
         other_arguments_lengths: Sequence[int],
@@ -6227,10 +6227,7 @@ class Ops(BaseOps):
         """
 
     def collate_tpu_embedding_memory(
-        self,
-        memory_configs: Sequence[Operand[String] | TensorLike],
-        *,
-        name: str | None = None,
+        self, memory_configs: Sequence[OperandLike[String]], *, name: str | None = None
     ) -> CollateTPUEmbeddingMemory:
         """Merges the TPU embedding memory configurations of all hosts into one.
 
@@ -6608,7 +6605,7 @@ class Ops(BaseOps):
 
     def composite_tensor_variant_from_components(
         self,
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         metadata: str | bytes,
         *,
         name: str | None = None,
@@ -6643,10 +6640,7 @@ class Ops(BaseOps):
         """
 
     def compress_element(
-        self,
-        components: Sequence[Operand[_Any] | TensorLike],
-        *,
-        name: str | None = None,
+        self, components: Sequence[OperandLike[_Any]], *, name: str | None = None
     ) -> CompressElement:
         """Packs the tensors of a dataset element into one compressed variant.
 
@@ -6744,7 +6738,7 @@ class Ops(BaseOps):
     def concat(
         self,
         concat_dim: OperandLike[Int32],
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> Concat[T_Any]:
@@ -6759,7 +6753,7 @@ class Ops(BaseOps):
     def concat_offset(
         self,
         concat_dim: OperandLike[Int32],
-        shape: Sequence[Operand[Shape_type_Int32Or64] | TensorLike],
+        shape: Sequence[OperandLike[Shape_type_Int32Or64]],
         *,
         name: str | None = None,
     ) -> ConcatOffset[Shape_type_Int32Or64]:
@@ -6780,7 +6774,7 @@ class Ops(BaseOps):
 
     def concat_v2(
         self,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
@@ -6968,10 +6962,7 @@ class Ops(BaseOps):
         """
 
     def connect_tpu_embedding_hosts(
-        self,
-        network_configs: Sequence[Operand[String] | TensorLike],
-        *,
-        name: str | None = None,
+        self, network_configs: Sequence[OperandLike[String]], *, name: str | None = None
     ) -> ConnectTPUEmbeddingHosts:
         """Links the TPU embedding engines of all hosts, given their network
         configurations.
@@ -7406,10 +7397,10 @@ class Ops(BaseOps):
 
     def convert_to_sparse_core_csr_wrapped_coo_tensor(
         self,
-        sorted_row_ids_list: Sequence[Operand[Int32] | TensorLike],
-        sorted_col_ids_list: Sequence[Operand[Int32] | TensorLike],
-        sorted_gains_list: Sequence[Operand[Float32] | TensorLike],
-        id_counts_list: Sequence[Operand[Int32] | TensorLike],
+        sorted_row_ids_list: Sequence[OperandLike[Int32]],
+        sorted_col_ids_list: Sequence[OperandLike[Int32]],
+        sorted_gains_list: Sequence[OperandLike[Float32]],
+        id_counts_list: Sequence[OperandLike[Int32]],
         splits: OperandLike[Int64],
         sample_count_per_sc: int,
         num_replica: int,
@@ -7723,12 +7714,11 @@ class Ops(BaseOps):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -7759,12 +7749,11 @@ class Ops(BaseOps):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         exclude_cols: OperandLike[Int64],
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -8031,8 +8020,8 @@ class Ops(BaseOps):
         num_layers: OperandLike[Int32],
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
-        weights: Sequence[Operand[T_Float] | TensorLike],
-        biases: Sequence[Operand[T_Float] | TensorLike],
+        weights: Sequence[OperandLike[T_Float]],
+        biases: Sequence[OperandLike[T_Float]],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -8058,8 +8047,8 @@ class Ops(BaseOps):
         num_layers: OperandLike[Int32],
         num_units: OperandLike[Int32],
         input_size: OperandLike[Int32],
-        weights: Sequence[Operand[T_Float] | TensorLike],
-        biases: Sequence[Operand[T_Float] | TensorLike],
+        weights: Sequence[OperandLike[T_Float]],
+        biases: Sequence[OperandLike[T_Float]],
         *,
         rnn_mode: Literal["rnn_relu", "rnn_tanh", "lstm", "gru"] = "lstm",
         input_mode: Literal[
@@ -8913,12 +8902,11 @@ class Ops(BaseOps):
         self,
         records: OperandLike[String],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         *,
         field_delim: str | bytes = ",",
@@ -9903,9 +9891,9 @@ class Ops(BaseOps):
 
     def dynamic_enqueue_tpu_embedding_arbitrary_tensor_batch(
         self,
-        sample_indices_or_row_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         *,
@@ -9931,9 +9919,9 @@ class Ops(BaseOps):
 
     def dynamic_enqueue_tpu_embedding_ragged_tensor_batch(
         self,
-        sample_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         table_ids: Sequence[int],
@@ -9990,8 +9978,8 @@ class Ops(BaseOps):
 
     def dynamic_stitch(
         self,
-        indices: Sequence[Operand[Int32] | TensorLike],
-        data: Sequence[Operand[T_Any] | TensorLike],
+        indices: Sequence[OperandLike[Int32]],
+        data: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> DynamicStitch[T_Any]:
@@ -10016,7 +10004,7 @@ class Ops(BaseOps):
 
     def eager_py_func(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
@@ -10076,7 +10064,7 @@ class Ops(BaseOps):
 
     def einsum(
         self,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         equation: str | bytes,
         *,
         name: str | None = None,
@@ -10263,7 +10251,7 @@ class Ops(BaseOps):
     def encode_proto(
         self,
         sizes: OperandLike[Int32],
-        values: Sequence[Operand[_Any] | TensorLike],
+        values: Sequence[OperandLike[_Any]],
         field_names: Sequence[str | bytes],
         message_type: str | bytes,
         *,
@@ -10298,9 +10286,9 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_arbitrary_tensor_batch(
         self,
-        sample_indices_or_row_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -10326,7 +10314,7 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_batch(
         self,
-        batch: Sequence[Operand[String] | TensorLike],
+        batch: Sequence[OperandLike[String]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -10341,7 +10329,7 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_integer_batch(
         self,
-        batch: Sequence[Operand[Int32] | TensorLike],
+        batch: Sequence[OperandLike[Int32]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -10357,9 +10345,9 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_ragged_tensor_batch(
         self,
-        sample_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -10387,9 +10375,9 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_sparse_batch(
         self,
-        sample_indices: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -10414,9 +10402,9 @@ class Ops(BaseOps):
 
     def enqueue_tpu_embedding_sparse_tensor_batch(
         self,
-        sample_indices: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -10746,12 +10734,11 @@ class Ops(BaseOps):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -10848,10 +10835,10 @@ class Ops(BaseOps):
     def experimental_group_by_reducer_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        init_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        finalize_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[_Any]],
+        init_func_other_arguments: Sequence[OperandLike[_Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
+        finalize_func_other_arguments: Sequence[OperandLike[_Any]],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -10886,9 +10873,9 @@ class Ops(BaseOps):
     def experimental_group_by_window_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        window_size_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[_Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
+        window_size_func_other_arguments: Sequence[OperandLike[_Any]],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -11000,7 +10987,7 @@ class Ops(BaseOps):
     def experimental_map_and_batch_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -11029,7 +11016,7 @@ class Ops(BaseOps):
     def experimental_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -11114,7 +11101,7 @@ class Ops(BaseOps):
     def experimental_parallel_interleave_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -11146,7 +11133,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -11246,8 +11233,8 @@ class Ops(BaseOps):
     def experimental_scan_dataset(
         self,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[Operand[_Any] | TensorLike],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        initial_state: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -11399,7 +11386,7 @@ class Ops(BaseOps):
     def experimental_take_while_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -12008,7 +11995,7 @@ class Ops(BaseOps):
     def filter_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -12230,7 +12217,7 @@ class Ops(BaseOps):
     def flat_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -12326,7 +12313,7 @@ class Ops(BaseOps):
         start: OperandLike[Int32],
         limit: OperandLike[Int32],
         delta: OperandLike[Int32],
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         body: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
@@ -12788,9 +12775,9 @@ class Ops(BaseOps):
 
     def generator_dataset(
         self,
-        init_func_other_args: Sequence[Operand[_Any] | TensorLike],
-        next_func_other_args: Sequence[Operand[_Any] | TensorLike],
-        finalize_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        init_func_other_args: Sequence[OperandLike[_Any]],
+        next_func_other_args: Sequence[OperandLike[_Any]],
+        finalize_func_other_args: Sequence[OperandLike[_Any]],
         init_func: FunctionRef | Callable[..., object],
         next_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
@@ -12970,9 +12957,9 @@ class Ops(BaseOps):
 
     def get_stats_from_list_of_sparse_core_coo_tensors(
         self,
-        row_ids_list: Sequence[Operand[Int32] | TensorLike],
-        col_ids_list: Sequence[Operand[Int32] | TensorLike],
-        gains_list: Sequence[Operand[Float32] | TensorLike],
+        row_ids_list: Sequence[OperandLike[Int32]],
+        col_ids_list: Sequence[OperandLike[Int32]],
+        gains_list: Sequence[OperandLike[Float32]],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -13085,10 +13072,10 @@ class Ops(BaseOps):
     def group_by_reducer_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        init_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        finalize_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[_Any]],
+        init_func_other_arguments: Sequence[OperandLike[_Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
+        finalize_func_other_arguments: Sequence[OperandLike[_Any]],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -13122,9 +13109,9 @@ class Ops(BaseOps):
     def group_by_window_dataset(
         self,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
-        window_size_func_other_arguments: Sequence[Operand[_Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[_Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[_Any]],
+        window_size_func_other_arguments: Sequence[OperandLike[_Any]],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -13335,7 +13322,7 @@ class Ops(BaseOps):
         """
 
     def identity_n(
-        self, input: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
+        self, input: Sequence[OperandLike[_Any]], *, name: str | None = None
     ) -> IdentityN:
         """Passes several tensors of any dtypes through unchanged, as one op.
 
@@ -13392,7 +13379,7 @@ class Ops(BaseOps):
     def if_(
         self,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -13714,8 +13701,8 @@ class Ops(BaseOps):
     def index_flat_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        map_func_other_args: Sequence[Operand[_Any] | TensorLike],
-        index_map_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        map_func_other_args: Sequence[OperandLike[_Any]],
+        index_map_func_other_args: Sequence[OperandLike[_Any]],
         output_cardinality: OperandLike[Int64],
         map_func: FunctionRef | Callable[..., object],
         index_map_func: FunctionRef | Callable[..., object],
@@ -13801,7 +13788,7 @@ class Ops(BaseOps):
 
     def infeed_enqueue_tuple(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
@@ -13959,7 +13946,7 @@ class Ops(BaseOps):
     def interleave_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
@@ -14609,7 +14596,7 @@ class Ops(BaseOps):
     def legacy_parallel_interleave_dataset_v2(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -14726,7 +14713,7 @@ class Ops(BaseOps):
 
     def list_dataset(
         self,
-        tensors: Sequence[Operand[_Any] | TensorLike],
+        tensors: Sequence[OperandLike[_Any]],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
@@ -14835,14 +14822,14 @@ class Ops(BaseOps):
 
     def load_all_tpu_embedding_parameters(
         self,
-        parameters: Sequence[Operand[Float32] | TensorLike],
-        auxiliary1: Sequence[Operand[Float32] | TensorLike],
-        auxiliary2: Sequence[Operand[Float32] | TensorLike],
-        auxiliary3: Sequence[Operand[Float32] | TensorLike],
-        auxiliary4: Sequence[Operand[Float32] | TensorLike],
-        auxiliary5: Sequence[Operand[Float32] | TensorLike],
-        auxiliary6: Sequence[Operand[Float32] | TensorLike],
-        auxiliary7: Sequence[Operand[Float32] | TensorLike],
+        parameters: Sequence[OperandLike[Float32]],
+        auxiliary1: Sequence[OperandLike[Float32]],
+        auxiliary2: Sequence[OperandLike[Float32]],
+        auxiliary3: Sequence[OperandLike[Float32]],
+        auxiliary4: Sequence[OperandLike[Float32]],
+        auxiliary5: Sequence[OperandLike[Float32]],
+        auxiliary6: Sequence[OperandLike[Float32]],
+        auxiliary7: Sequence[OperandLike[Float32]],
         config: str | bytes,
         num_shards: int,
         shard_id: int,
@@ -14891,7 +14878,7 @@ class Ops(BaseOps):
     def load_dataset(
         self,
         path: OperandLike[String],
-        reader_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        reader_func_other_args: Sequence[OperandLike[_Any]],
         reader_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -15719,7 +15706,7 @@ class Ops(BaseOps):
     def map_and_batch_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -15768,7 +15755,7 @@ class Ops(BaseOps):
     def map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -15811,8 +15798,8 @@ class Ops(BaseOps):
 
     def map_defun(
         self,
-        arguments: Sequence[Operand[_Any] | TensorLike],
-        captured_inputs: Sequence[Operand[_Any] | TensorLike],
+        arguments: Sequence[OperandLike[_Any]],
+        captured_inputs: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -15910,7 +15897,7 @@ class Ops(BaseOps):
         self,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[Operand[_Any] | TensorLike],
+        values: Sequence[OperandLike[_Any]],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -16835,7 +16822,7 @@ class Ops(BaseOps):
         """
 
     def merge(
-        self, inputs: Sequence[Operand[T_Any] | TensorLike], *, name: str | None = None
+        self, inputs: Sequence[OperandLike[T_Any]], *, name: str | None = None
     ) -> Merge[T_Any]:
         """Passes on whichever input arrives first, with its index, to join branches
         after a `Switch`.
@@ -16876,7 +16863,7 @@ class Ops(BaseOps):
         """
 
     def merge_summary(
-        self, inputs: Sequence[Operand[String] | TensorLike], *, name: str | None = None
+        self, inputs: Sequence[OperandLike[String]], *, name: str | None = None
     ) -> MergeSummary:
         """Joins serialized Summary messages into one, and fails if a tag repeats.
 
@@ -17021,7 +17008,7 @@ class Ops(BaseOps):
 
     def mlir_passthrough_op(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         mlir_module: str | bytes,
         Toutputs: Sequence[type[DType]],
         *,
@@ -17044,7 +17031,7 @@ class Ops(BaseOps):
         name: str | None = None,
     ) -> Mod[T_Float_Int32Or64]:
         """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's
-        `fmod`.
+        `fmod`; Python's `%` is `FloorMod`.
 
         `FloorMod` is the one that matches Python's `%`.
 
@@ -17444,7 +17431,7 @@ class Ops(BaseOps):
 
     def nccl_reduce(
         self,
-        input: Sequence[Operand[T_Float16Or32Or64_Int32Or64] | TensorLike],
+        input: Sequence[OperandLike[T_Float16Or32Or64_Int32Or64]],
         reduction: Literal["min", "max", "prod", "sum"],
         *,
         name: str | None = None,
@@ -17903,10 +17890,7 @@ class Ops(BaseOps):
         """
 
     def optional_from_value(
-        self,
-        components: Sequence[Operand[_Any] | TensorLike],
-        *,
-        name: str | None = None,
+        self, components: Sequence[OperandLike[_Any]], *, name: str | None = None
     ) -> OptionalFromValue:
         """Wraps a tuple of tensors as an optional that has a value.
 
@@ -18076,7 +18060,7 @@ class Ops(BaseOps):
         self,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[Operand[_Any] | TensorLike],
+        values: Sequence[OperandLike[_Any]],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -18220,7 +18204,7 @@ class Ops(BaseOps):
         """
 
     def outfeed_enqueue_tuple(
-        self, inputs: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
+        self, inputs: Sequence[OperandLike[_Any]], *, name: str | None = None
     ) -> OutfeedEnqueueTuple:
         """Sends a tuple of tensors from a running TPU program out to the host.
 
@@ -18232,7 +18216,7 @@ class Ops(BaseOps):
 
     def pack(
         self,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         *,
         axis: int = 0,
         name: str | None = None,
@@ -18315,8 +18299,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[Operand[Int64] | TensorLike],
-        padding_values: Sequence[Operand[_Any] | TensorLike],
+        padded_shapes: Sequence[OperandLike[Int64]],
+        padding_values: Sequence[OperandLike[_Any]],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
@@ -18341,8 +18325,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[Operand[Int64] | TensorLike],
-        padding_values: Sequence[Operand[_Any] | TensorLike],
+        padded_shapes: Sequence[OperandLike[Int64]],
+        padding_values: Sequence[OperandLike[_Any]],
         drop_remainder: OperandLike[Bool],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -18438,7 +18422,7 @@ class Ops(BaseOps):
 
     def parallel_concat(
         self,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
@@ -18454,8 +18438,8 @@ class Ops(BaseOps):
 
     def parallel_dynamic_stitch(
         self,
-        indices: Sequence[Operand[Int32] | TensorLike],
-        data: Sequence[Operand[T_Any] | TensorLike],
+        indices: Sequence[OperandLike[Int32]],
+        data: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> ParallelDynamicStitch[T_Any]:
@@ -18472,7 +18456,7 @@ class Ops(BaseOps):
     def parallel_filter_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         num_parallel_calls: OperandLike[Int64],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -18500,7 +18484,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -18531,7 +18515,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset_v2(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -18561,7 +18545,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset_v3(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -18591,7 +18575,7 @@ class Ops(BaseOps):
     def parallel_interleave_dataset_v4(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -18623,7 +18607,7 @@ class Ops(BaseOps):
     def parallel_map_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         num_parallel_calls: OperandLike[Int32],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -18653,7 +18637,7 @@ class Ops(BaseOps):
     def parallel_map_dataset_v2(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -18703,10 +18687,10 @@ class Ops(BaseOps):
         self,
         serialized: OperandLike[String],
         names: OperandLike[String],
-        sparse_keys: Sequence[Operand[String] | TensorLike],
-        dense_keys: Sequence[Operand[String] | TensorLike],
+        sparse_keys: Sequence[OperandLike[String]],
+        dense_keys: Sequence[OperandLike[String]],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
@@ -18735,7 +18719,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -18770,7 +18754,7 @@ class Ops(BaseOps):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -18808,7 +18792,7 @@ class Ops(BaseOps):
         dense_keys: OperandLike[String],
         ragged_keys: OperandLike[String],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         num_sparse: int,
         sparse_types: Sequence[type[Float32 | String | Int64]],
@@ -18868,7 +18852,7 @@ class Ops(BaseOps):
         serialized: OperandLike[String],
         debug_name: OperandLike[String],
         context_dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         feature_list_dense_missing_assumed_empty: Sequence[str | bytes],
         context_sparse_keys: Sequence[str | bytes],
@@ -18928,7 +18912,7 @@ class Ops(BaseOps):
         feature_list_ragged_keys: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[Bool],
         context_dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         *,
         Ncontext_sparse: int = 0,
@@ -18987,7 +18971,7 @@ class Ops(BaseOps):
         self,
         serialized: OperandLike[String],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         num_sparse: int,
         sparse_keys: Sequence[str | bytes],
@@ -19017,12 +19001,12 @@ class Ops(BaseOps):
         self,
         serialized: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[String],
-        context_sparse_keys: Sequence[Operand[String] | TensorLike],
-        context_dense_keys: Sequence[Operand[String] | TensorLike],
-        feature_list_sparse_keys: Sequence[Operand[String] | TensorLike],
-        feature_list_dense_keys: Sequence[Operand[String] | TensorLike],
+        context_sparse_keys: Sequence[OperandLike[String]],
+        context_dense_keys: Sequence[OperandLike[String]],
+        feature_list_sparse_keys: Sequence[OperandLike[String]],
+        feature_list_dense_keys: Sequence[OperandLike[String]],
         context_dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         debug_name: OperandLike[String],
         *,
@@ -19087,7 +19071,7 @@ class Ops(BaseOps):
 
     def partitioned_call(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -19280,7 +19264,7 @@ class Ops(BaseOps):
 
     def prelinearize_tuple(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
@@ -19314,7 +19298,7 @@ class Ops(BaseOps):
     def print(
         self,
         input: OperandLike[T_Any],
-        data: Sequence[Operand[_Any] | TensorLike],
+        data: Sequence[OperandLike[_Any]],
         *,
         message: str | bytes = "",
         first_n: int = -1,
@@ -19322,7 +19306,7 @@ class Ops(BaseOps):
         name: str | None = None,
     ) -> Print[T_Any]:
         """Passes `input` on, and prints the tensors in `data` to standard error as it
-        does.
+        does; `PrintV2` prints a string.
 
         Args:
             data: A list of tensors of dtypes `U`.
@@ -19444,7 +19428,7 @@ class Ops(BaseOps):
 
     def py_func(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
@@ -19464,7 +19448,7 @@ class Ops(BaseOps):
 
     def py_func_stateless(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
@@ -19780,9 +19764,9 @@ class Ops(BaseOps):
     def quantized_concat(
         self,
         concat_dim: OperandLike[Int32],
-        values: Sequence[Operand[T_Any] | TensorLike],
-        input_mins: Sequence[Operand[Float32] | TensorLike],
-        input_maxes: Sequence[Operand[Float32] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
+        input_mins: Sequence[OperandLike[Float32]],
+        input_maxes: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> QuantizedConcat[T_Any]:
@@ -19804,10 +19788,10 @@ class Ops(BaseOps):
 
     def quantized_concat_v2(
         self,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         axis: OperandLike[Tidx_Int32Or64],
-        input_mins: Sequence[Operand[Float32] | TensorLike],
-        input_maxes: Sequence[Operand[Float32] | TensorLike],
+        input_mins: Sequence[OperandLike[Float32]],
+        input_maxes: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
@@ -20772,7 +20756,7 @@ class Ops(BaseOps):
     def queue_enqueue(
         self,
         handle: Operand[String],
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -20790,7 +20774,7 @@ class Ops(BaseOps):
     def queue_enqueue_many(
         self,
         handle: Operand[String],
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -20808,7 +20792,7 @@ class Ops(BaseOps):
     def queue_enqueue_many_v2(
         self,
         handle: Operand[Resource],
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -20824,7 +20808,7 @@ class Ops(BaseOps):
     def queue_enqueue_v2(
         self,
         handle: Operand[Resource],
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -20932,12 +20916,12 @@ class Ops(BaseOps):
 
     def ragged_cross(
         self,
-        ragged_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        ragged_row_splits: Sequence[Operand[Int32] | Operand[Int64] | TensorLike],
-        sparse_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        sparse_shape: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        ragged_values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        ragged_row_splits: Sequence[OperandLike[Int32] | OperandLike[Int64]],
+        sparse_indices: Sequence[OperandLike[Int64]],
+        sparse_values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        sparse_shape: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         input_order: str | bytes,
         hashed_output: bool,
         num_buckets: int,
@@ -21006,7 +20990,7 @@ class Ops(BaseOps):
 
     def ragged_gather(
         self,
-        params_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
+        params_nested_splits: Sequence[OperandLike[Tsplits_Int32Or64]],
         params_dense_values: OperandLike[Tvalues_Any],
         indices: OperandLike[Tindices_Int32Or64],
         OUTPUT_RAGGED_RANK: int,
@@ -21090,7 +21074,7 @@ class Ops(BaseOps):
 
     def ragged_tensor_to_sparse(
         self,
-        rt_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
+        rt_nested_splits: Sequence[OperandLike[Tsplits_Int32Or64]],
         rt_dense_values: OperandLike[T_Any],
         *,
         name: str | None = None,
@@ -21117,7 +21101,7 @@ class Ops(BaseOps):
         shape: OperandLike[Tshape_Int32Or64],
         values: OperandLike[T_Any],
         default_value: OperandLike[T_Any],
-        row_partition_tensors: Sequence[Operand[Tindex_Int32Or64] | TensorLike],
+        row_partition_tensors: Sequence[OperandLike[Tindex_Int32Or64]],
         row_partition_types: Sequence[str | bytes],
         *,
         name: str | None = None,
@@ -21150,7 +21134,7 @@ class Ops(BaseOps):
 
     def ragged_tensor_to_variant(
         self,
-        rt_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
+        rt_nested_splits: Sequence[OperandLike[Tsplits_Int32Or64]],
         rt_dense_values: OperandLike[Tvalues_Any],
         batched_input: bool,
         *,
@@ -22030,8 +22014,8 @@ class Ops(BaseOps):
     def reduce_dataset(
         self,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[Operand[_Any] | TensorLike],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        initial_state: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -22134,7 +22118,7 @@ class Ops(BaseOps):
         """
 
     def ref_merge(
-        self, inputs: Sequence[Operand[T_Any] | TensorLike], *, name: str | None = None
+        self, inputs: Sequence[OperandLike[T_Any]], *, name: str | None = None
     ) -> RefMerge[T_Any]:
         """Passes on whichever reference variable arrives first, with its index.
 
@@ -22165,7 +22149,7 @@ class Ops(BaseOps):
     def ref_select(
         self,
         index: OperandLike[Int32],
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:
@@ -22371,7 +22355,7 @@ class Ops(BaseOps):
     def remote_call(
         self,
         target: OperandLike[String],
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -24342,7 +24326,7 @@ class Ops(BaseOps):
 
     def risc_concat(
         self,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
@@ -24798,7 +24782,7 @@ class Ops(BaseOps):
 
     def risc_while(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -24897,7 +24881,7 @@ class Ops(BaseOps):
         self,
         client: Operand[Resource],
         method_name: OperandLike[String],
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         timeout_in_ms: OperandLike[Int64],
         *,
         name: str | None = None,
@@ -24966,7 +24950,7 @@ class Ops(BaseOps):
         self,
         server: Operand[Resource],
         method_name: OperandLike[String],
-        captured_inputs: Sequence[Operand[_Any] | TensorLike],
+        captured_inputs: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_specs: str | bytes,
         *,
@@ -25092,7 +25076,7 @@ class Ops(BaseOps):
         self,
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
-        data: Sequence[Operand[_Any] | TensorLike],
+        data: Sequence[OperandLike[_Any]],
         *,
         name: str | None = None,
     ) -> Save:
@@ -25108,7 +25092,7 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        shard_func_other_args: Sequence[OperandLike[_Any]],
         shard_func: FunctionRef | Callable[..., object],
         *,
         compression: str | bytes = "",
@@ -25128,7 +25112,7 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        shard_func_other_args: Sequence[OperandLike[_Any]],
         shard_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -25157,7 +25141,7 @@ class Ops(BaseOps):
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
         shapes_and_slices: OperandLike[String],
-        data: Sequence[Operand[_Any] | TensorLike],
+        data: Sequence[OperandLike[_Any]],
         *,
         name: str | None = None,
     ) -> SaveSlices:
@@ -25175,7 +25159,7 @@ class Ops(BaseOps):
         prefix: OperandLike[String],
         tensor_names: OperandLike[String],
         shape_and_slices: OperandLike[String],
-        tensors: Sequence[Operand[_Any] | TensorLike],
+        tensors: Sequence[OperandLike[_Any]],
         *,
         name: str | None = None,
     ) -> SaveV2:
@@ -25251,8 +25235,8 @@ class Ops(BaseOps):
     def scan_dataset(
         self,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[Operand[_Any] | TensorLike],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        initial_state: Sequence[OperandLike[_Any]],
+        other_arguments: Sequence[OperandLike[_Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -25589,15 +25573,15 @@ class Ops(BaseOps):
 
     def sdca_optimizer(
         self,
-        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
-        dense_features: Sequence[Operand[Float32] | TensorLike],
+        sparse_example_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_values: Sequence[OperandLike[Float32]],
+        dense_features: Sequence[OperandLike[Float32]],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_weights: Sequence[Operand[Float32] | TensorLike],
-        dense_weights: Sequence[Operand[Float32] | TensorLike],
+        sparse_indices: Sequence[OperandLike[Int64]],
+        sparse_weights: Sequence[OperandLike[Float32]],
+        dense_weights: Sequence[OperandLike[Float32]],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -25640,15 +25624,15 @@ class Ops(BaseOps):
 
     def sdca_optimizer_v2(
         self,
-        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
-        dense_features: Sequence[Operand[Float32] | TensorLike],
+        sparse_example_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_values: Sequence[OperandLike[Float32]],
+        dense_features: Sequence[OperandLike[Float32]],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_weights: Sequence[Operand[Float32] | TensorLike],
-        dense_weights: Sequence[Operand[Float32] | TensorLike],
+        sparse_indices: Sequence[OperandLike[Int64]],
+        sparse_weights: Sequence[OperandLike[Float32]],
+        dense_weights: Sequence[OperandLike[Float32]],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -25691,7 +25675,7 @@ class Ops(BaseOps):
 
     def sdca_shrink_l1(
         self,
-        weights: Sequence[Operand[Float32] | TensorLike],
+        weights: Sequence[OperandLike[Float32]],
         l1: float,
         l2: float,
         *,
@@ -26019,8 +26003,8 @@ class Ops(BaseOps):
 
     def send_tpu_embedding_gradients(
         self,
-        inputs: Sequence[Operand[Float32] | TensorLike],
-        learning_rates: Sequence[Operand[Float32] | TensorLike],
+        inputs: Sequence[OperandLike[Float32]],
+        learning_rates: Sequence[OperandLike[Float32]],
         config: str | bytes,
         *,
         name: str | None = None,
@@ -26157,7 +26141,7 @@ class Ops(BaseOps):
 
     def shape_n(
         self,
-        input: Sequence[Operand[T_Any] | TensorLike],
+        input: Sequence[OperandLike[T_Any]],
         *,
         out_type: type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
@@ -26729,8 +26713,8 @@ class Ops(BaseOps):
         self,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        reader_func_other_args: Sequence[Operand[_Any] | TensorLike],
-        shard_func_other_args: Sequence[Operand[_Any] | TensorLike],
+        reader_func_other_args: Sequence[OperandLike[_Any]],
+        shard_func_other_args: Sequence[OperandLike[_Any]],
         reader_func: FunctionRef | Callable[..., object],
         shard_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -26908,9 +26892,9 @@ class Ops(BaseOps):
 
     def sort_list_of_sparse_core_coo_tensors(
         self,
-        row_ids_list: Sequence[Operand[Int32] | TensorLike],
-        col_ids_list: Sequence[Operand[Int32] | TensorLike],
-        gains_list: Sequence[Operand[Float32] | TensorLike],
+        row_ids_list: Sequence[OperandLike[Int32]],
+        col_ids_list: Sequence[OperandLike[Int32]],
+        gains_list: Sequence[OperandLike[Float32]],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -27430,9 +27414,9 @@ class Ops(BaseOps):
 
     def sparse_concat(
         self,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[T_Any] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[T_Any]],
+        shapes: Sequence[OperandLike[Int64]],
         concat_dim: int,
         *,
         name: str | None = None,
@@ -27520,10 +27504,10 @@ class Ops(BaseOps):
 
     def sparse_cross(
         self,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        shapes: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         hashed_output: bool,
         num_buckets: int,
         hash_key: int,
@@ -27552,10 +27536,10 @@ class Ops(BaseOps):
 
     def sparse_cross_hashed(
         self,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        shapes: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         num_buckets: OperandLike[Int64],
         strong_hash: OperandLike[Bool],
         salt: OperandLike[Int64],
@@ -27581,10 +27565,10 @@ class Ops(BaseOps):
 
     def sparse_cross_v2(
         self,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        shapes: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         sep: OperandLike[String],
         *,
         name: str | None = None,
@@ -28905,7 +28889,7 @@ class Ops(BaseOps):
 
     def stage(
         self,
-        values: Sequence[Operand[_Any] | TensorLike],
+        values: Sequence[OperandLike[_Any]],
         *,
         capacity: int = 0,
         memory_limit: int = 0,
@@ -28992,7 +28976,7 @@ class Ops(BaseOps):
 
     def stateful_partitioned_call(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -29162,7 +29146,7 @@ class Ops(BaseOps):
     def stateless_case(
         self,
         branch_index: OperandLike[Int32],
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
@@ -29185,7 +29169,7 @@ class Ops(BaseOps):
     def stateless_if(
         self,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -29651,7 +29635,7 @@ class Ops(BaseOps):
 
     def stateless_while(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -29930,7 +29914,7 @@ class Ops(BaseOps):
 
     def string_format(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         *,
         template: str | bytes = "%s",
         placeholder: str | bytes = "%s",
@@ -29957,7 +29941,7 @@ class Ops(BaseOps):
 
     def string_join(
         self,
-        inputs: Sequence[Operand[String] | TensorLike],
+        inputs: Sequence[OperandLike[String]],
         *,
         separator: str | bytes = "",
         name: str | None = None,
@@ -30392,7 +30376,7 @@ class Ops(BaseOps):
 
     def symbolic_gradient(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -30472,7 +30456,7 @@ class Ops(BaseOps):
     def take_while_dataset(
         self,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[_Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[_Any]],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -31242,7 +31226,7 @@ class Ops(BaseOps):
 
     def tensor_dataset(
         self,
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
@@ -31838,7 +31822,7 @@ class Ops(BaseOps):
 
     def tensor_slice_dataset(
         self,
-        components: Sequence[Operand[_Any] | TensorLike],
+        components: Sequence[OperandLike[_Any]],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         is_files: bool = False,
@@ -32274,7 +32258,7 @@ class Ops(BaseOps):
         """
 
     def tpu_annotate_tensors_with_dynamic_shape(
-        self, tensors: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
+        self, tensors: Sequence[OperandLike[_Any]], *, name: str | None = None
     ) -> TPUAnnotateTensorsWithDynamicShape:
         """Marks tensors as having bounded dynamic shapes in a TPU computation.
 
@@ -32300,8 +32284,8 @@ class Ops(BaseOps):
 
     def tpu_compile(
         self,
-        dynamic_shapes: Sequence[Operand[Int64] | TensorLike],
-        guaranteed_constants: Sequence[Operand[_Any] | TensorLike],
+        dynamic_shapes: Sequence[OperandLike[Int64]],
+        guaranteed_constants: Sequence[OperandLike[_Any]],
         num_computations: int,
         function: FunctionRef | Callable[..., object],
         metadata: str | bytes,
@@ -32328,8 +32312,8 @@ class Ops(BaseOps):
 
     def tpu_copy_with_dynamic_shape(
         self,
-        tensors: Sequence[Operand[_Any] | TensorLike],
-        unpadded_sizes: Sequence[Operand[Int32] | TensorLike],
+        tensors: Sequence[OperandLike[_Any]],
+        unpadded_sizes: Sequence[OperandLike[Int32]],
         *,
         name: str | None = None,
     ) -> TPUCopyWithDynamicShape:
@@ -32381,7 +32365,7 @@ class Ops(BaseOps):
 
     def tpu_execute(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         *,
@@ -32398,7 +32382,7 @@ class Ops(BaseOps):
 
     def tpu_execute_and_update_variables(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         device_var_reads_indices: Sequence[int],
@@ -32426,7 +32410,7 @@ class Ops(BaseOps):
 
     def tpu_partitioned_call(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         device_ordinal: OperandLike[Int32],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
@@ -32447,7 +32431,7 @@ class Ops(BaseOps):
 
     def tpu_partitioned_input(
         self,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         *,
         partition_dim: int = 0,
         name: str | None = None,
@@ -32463,7 +32447,7 @@ class Ops(BaseOps):
 
     def tpu_partitioned_input_v2(
         self,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         partition_dims: Sequence[int],
         *,
         is_packed: bool = False,
@@ -32545,7 +32529,7 @@ class Ops(BaseOps):
 
     def tpu_replicated_input(
         self,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         *,
         is_mirrored_variable: bool = False,
         index: int = -1,
@@ -33460,7 +33444,7 @@ class Ops(BaseOps):
 
     def update_task_id_and_global_core_array(
         self,
-        tpu_task_id_to_shard_id: Sequence[Operand[Int32] | TensorLike],
+        tpu_task_id_to_shard_id: Sequence[OperandLike[Int32]],
         *,
         name: str | None = None,
     ) -> UpdateTaskIdAndGlobalCoreArray:
@@ -33596,7 +33580,7 @@ class Ops(BaseOps):
     def weighted_flat_map_dataset(
         self,
         input_datasets: Sequence[Operand[Variant]],
-        weights: Sequence[Operand[Float64] | TensorLike],
+        weights: Sequence[OperandLike[Float64]],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -33623,7 +33607,7 @@ class Ops(BaseOps):
         self, input: OperandLike[T_Number_Quantized_Bool], *, name: str | None = None
     ) -> Where:
         """Lists the coordinates of the true or nonzero elements, like NumPy's
-        `argwhere`.
+        `argwhere`; `SelectV2` picks between two tensors.
 
         To choose between two tensors by a condition there is `SelectV2`.
 
@@ -33646,7 +33630,7 @@ class Ops(BaseOps):
 
     def while_(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -33739,7 +33723,7 @@ class Ops(BaseOps):
 
     def window_op(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
@@ -33962,7 +33946,7 @@ class Ops(BaseOps):
 
     def xla_call_module(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         version: int,
         module: str | bytes,
         Sout: Sequence[ShapeLike | None],
@@ -33995,7 +33979,7 @@ class Ops(BaseOps):
 
     def xla_concat_nd(
         self,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
@@ -34048,7 +34032,7 @@ class Ops(BaseOps):
 
     def xla_custom_call(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         target_name: str | bytes,
         backend_config: str | bytes,
         dtype: type[Dtype_Any],
@@ -34065,7 +34049,7 @@ class Ops(BaseOps):
 
     def xla_custom_call_v2(
         self,
-        operands: Sequence[Operand[_Any] | TensorLike],
+        operands: Sequence[OperandLike[_Any]],
         call_target_name: str | bytes,
         backend_config: str | bytes,
         has_side_effect: bool,
@@ -34174,7 +34158,7 @@ class Ops(BaseOps):
 
     def xla_host_compute(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         Toutputs: Sequence[type[DType]],
         ancestors: Sequence[str | bytes],
         shapes: Sequence[ShapeLike | None],
@@ -34200,7 +34184,7 @@ class Ops(BaseOps):
     def xla_if(
         self,
         cond: OperandLike[Tcond_Any],
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
         Tout: Sequence[type[DType]],
@@ -34232,8 +34216,8 @@ class Ops(BaseOps):
 
     def xla_launch(
         self,
-        constants: Sequence[Operand[_Any] | TensorLike],
-        args: Sequence[Operand[_Any] | TensorLike],
+        constants: Sequence[OperandLike[_Any]],
+        args: Sequence[OperandLike[_Any]],
         resources: Sequence[Operand[Resource]],
         Tresults: Sequence[type[DType]],
         function: FunctionRef | Callable[..., object],
@@ -34254,7 +34238,7 @@ class Ops(BaseOps):
 
     def xla_launch_v2(
         self,
-        args: Sequence[Operand[_Any] | TensorLike],
+        args: Sequence[OperandLike[_Any]],
         Tresults: Sequence[type[DType]],
         constants: Sequence[int],
         resources: Sequence[int],
@@ -34273,7 +34257,7 @@ class Ops(BaseOps):
         """
 
     def xla_optimization_barrier(
-        self, input: Sequence[Operand[_Any] | TensorLike], *, name: str | None = None
+        self, input: Sequence[OperandLike[_Any]], *, name: str | None = None
     ) -> XlaOptimizationBarrier:
         """Passes tensors on, and stops XLA from moving computations across this point.
 
@@ -34543,8 +34527,8 @@ class Ops(BaseOps):
 
     def xla_send_tpu_embedding_gradients(
         self,
-        gradients: Sequence[Operand[Float32] | TensorLike],
-        learning_rates: Sequence[Operand[Float32] | TensorLike],
+        gradients: Sequence[OperandLike[Float32]],
+        learning_rates: Sequence[OperandLike[Float32]],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         *,
@@ -34560,8 +34544,8 @@ class Ops(BaseOps):
 
     def xla_send_tpu_embedding_gradients_v2(
         self,
-        gradients: Sequence[Operand[Float32] | TensorLike],
-        learning_rates: Sequence[Operand[Float32] | TensorLike],
+        gradients: Sequence[OperandLike[Float32]],
+        learning_rates: Sequence[OperandLike[Float32]],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         embedding_partitions: str | bytes,
@@ -34947,8 +34931,8 @@ class Ops(BaseOps):
         preserved_vectors: OperandLike[Float32],
         preserved_weights: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[Operand[Float32] | TensorLike],
-        hyperparameters: Sequence[Operand[Float32] | TensorLike],
+        tables: Sequence[OperandLike[Float32]],
+        hyperparameters: Sequence[OperandLike[Float32]],
         combiner_weights_learning_rate: OperandLike[Float32],
         max_valency: int,
         num_weights: int,
@@ -35321,8 +35305,8 @@ class Ops(BaseOps):
         sorted_token_ids: OperandLike[Int32],
         sorted_gains: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[Operand[T_Float32_Int32] | TensorLike],
-        hyperparameters: Sequence[Operand[Float32] | TensorLike],
+        tables: Sequence[OperandLike[T_Float32_Int32]],
+        hyperparameters: Sequence[OperandLike[Float32]],
         num_minibatches_per_physical_sparse_core: OperandLike[Int32],
         custom_computation: FunctionRef | Callable[..., object],
         table_name: str | bytes,
@@ -35492,8 +35476,8 @@ class Ops(BaseOps):
         embedding_table: OperandLike[Float32],
         embedding_table_accumulator: OperandLike[Float32],
         embedding_table_learning_rate: OperandLike[Float32],
-        weights: Sequence[Operand[Float32] | TensorLike],
-        hyperparameters: Sequence[Operand[Float32] | TensorLike],
+        weights: Sequence[OperandLike[Float32]],
+        hyperparameters: Sequence[OperandLike[Float32]],
         num_weights: int,
         custom_computation: FunctionRef | Callable[..., object],
         quantization_config_low: float,
@@ -35623,7 +35607,7 @@ class Ops(BaseOps):
 
     def xla_sparse_gradients_stack(
         self,
-        unstacked_gradients: Sequence[Operand[Input_dtype_Any] | TensorLike],
+        unstacked_gradients: Sequence[OperandLike[Input_dtype_Any]],
         interleaved: bool,
         dtype: type[Dtype_Any],
         *,
@@ -35704,8 +35688,8 @@ class Ops(BaseOps):
 
     def xla_variadic_reduce(
         self,
-        input: Sequence[Operand[T_Number_Quantized_Bool] | TensorLike],
-        init_value: Sequence[Operand[T_Number_Quantized_Bool] | TensorLike],
+        input: Sequence[OperandLike[T_Number_Quantized_Bool]],
+        init_value: Sequence[OperandLike[T_Number_Quantized_Bool]],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
@@ -35724,8 +35708,8 @@ class Ops(BaseOps):
 
     def xla_variadic_reduce_v2(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
-        init_values: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
+        init_values: Sequence[OperandLike[_Any]],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
@@ -35744,7 +35728,7 @@ class Ops(BaseOps):
 
     def xla_variadic_sort(
         self,
-        inputs: Sequence[Operand[_Any] | TensorLike],
+        inputs: Sequence[OperandLike[_Any]],
         dimension: OperandLike[Int32],
         comparator: FunctionRef | Callable[..., object],
         is_stable: bool,
@@ -35763,7 +35747,7 @@ class Ops(BaseOps):
 
     def xla_while(
         self,
-        input: Sequence[Operand[_Any] | TensorLike],
+        input: Sequence[OperandLike[_Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,

@@ -635,7 +635,7 @@ class Concat(OperandOp[D]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> Concat[T_Any]:
@@ -673,7 +673,7 @@ class ConcatOffset(ListOp[D]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        shape: Sequence[Operand[Shape_type_Int32Or64] | TensorLike],
+        shape: Sequence[OperandLike[Shape_type_Int32Or64]],
         *,
         name: str | None = None,
     ) -> ConcatOffset[Shape_type_Int32Or64]:
@@ -718,7 +718,7 @@ class ConcatV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
@@ -2199,10 +2199,7 @@ class IdentityN(ListOp[Any]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, input: Sequence[OperandLike[Any]], *, name: str | None = None
     ) -> IdentityN:
         """Passes several tensors of any dtypes through unchanged, as one op.
 
@@ -3236,7 +3233,7 @@ class Pack(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         *,
         axis: int = 0,
         name: str | None = None,
@@ -3391,7 +3388,7 @@ class ParallelConcat(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
@@ -4004,9 +4001,9 @@ class QuantizedConcat(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     def create(
         scope: Scope,
         concat_dim: OperandLike[Int32],
-        values: Sequence[Operand[T_Any] | TensorLike],
-        input_mins: Sequence[Operand[Float32] | TensorLike],
-        input_maxes: Sequence[Operand[Float32] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
+        input_mins: Sequence[OperandLike[Float32]],
+        input_maxes: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> QuantizedConcat[T_Any]:
@@ -4724,7 +4721,7 @@ class ShapeN(ListOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[T_Any] | TensorLike],
+        input: Sequence[OperandLike[T_Any]],
         *,
         out_type: _type[Out_type_Int32Or64_default_Int32 | Int32] = Int32,
         name: str | None = None,
@@ -6285,7 +6282,7 @@ class UpperBound(OperandOp[D]):
 
 
 class Where(OperandOp[Int64]):
-    """Lists the coordinates of the true or nonzero elements, like NumPy's `argwhere`."""
+    """Lists the coordinates of the true or nonzero elements, like NumPy's `argwhere`; `SelectV2` picks between two tensors."""
 
     __slots__ = ()
     OP_NAME = "Where"
@@ -6301,7 +6298,7 @@ class Where(OperandOp[Int64]):
         name: str | None = None,
     ) -> Where:
         """Lists the coordinates of the true or nonzero elements, like NumPy's
-        `argwhere`.
+        `argwhere`; `SelectV2` picks between two tensors.
 
         To choose between two tensors by a condition there is `SelectV2`.
 

@@ -24,7 +24,6 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
-    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -102,8 +101,8 @@ class BoostedTreesBucketize(ListOp[Int32]):
     @staticmethod
     def create(
         scope: Scope,
-        float_values: Sequence[Operand[Float32] | TensorLike],
-        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
+        float_values: Sequence[OperandLike[Float32]],
+        bucket_boundaries: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> BoostedTreesBucketize:
@@ -288,7 +287,7 @@ class BoostedTreesCalculateBestFeatureSplitV2(
     def create(
         scope: Scope,
         node_id_range: OperandLike[Int32],
-        stats_summaries_list: Sequence[Operand[Float32] | TensorLike],
+        stats_summaries_list: Sequence[OperandLike[Float32]],
         split_types: OperandLike[String],
         candidate_feature_ids: OperandLike[Int32],
         l1: OperandLike[Float32],
@@ -410,7 +409,7 @@ class BoostedTreesCalculateBestGainsPerFeature(
     def create(
         scope: Scope,
         node_id_range: OperandLike[Int32],
-        stats_summary_list: Sequence[Operand[Float32] | TensorLike],
+        stats_summary_list: Sequence[OperandLike[Float32]],
         l1: OperandLike[Float32],
         l2: OperandLike[Float32],
         tree_complexity: OperandLike[Float32],
@@ -705,7 +704,7 @@ class BoostedTreesExampleDebugOutputs(OperandOp[String]):
     def create(
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features: Sequence[OperandLike[Int32]],
         logits_dimension: int,
         *,
         name: str | None = None,
@@ -862,7 +861,7 @@ class BoostedTreesMakeQuantileSummaries(ListOp[Float32]):
     @staticmethod
     def create(
         scope: Scope,
-        float_values: Sequence[Operand[Float32] | TensorLike],
+        float_values: Sequence[OperandLike[Float32]],
         example_weights: OperandLike[Float32],
         epsilon: OperandLike[Float32],
         *,
@@ -915,7 +914,7 @@ class BoostedTreesMakeStatsSummary(OperandOp[Float32]):
         node_ids: OperandLike[Int32],
         gradients: OperandLike[Float32],
         hessians: OperandLike[Float32],
-        bucketized_features_list: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features_list: Sequence[OperandLike[Int32]],
         max_splits: int,
         num_buckets: int,
         *,
@@ -970,7 +969,7 @@ class BoostedTreesPredict(OperandOp[Float32]):
     def create(
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
-        bucketized_features: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features: Sequence[OperandLike[Int32]],
         logits_dimension: int,
         *,
         name: str | None = None,
@@ -1018,7 +1017,7 @@ class BoostedTreesQuantileStreamResourceAddSummaries(NoOutputOp):
     def create(
         scope: Scope,
         quantile_stream_resource_handle: Operand[Resource],
-        summaries: Sequence[Operand[Float32] | TensorLike],
+        summaries: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceAddSummaries:
@@ -1056,7 +1055,7 @@ class BoostedTreesQuantileStreamResourceDeserialize(NoOutputOp):
     def create(
         scope: Scope,
         quantile_stream_resource_handle: Operand[Resource],
-        bucket_boundaries: Sequence[Operand[Float32] | TensorLike],
+        bucket_boundaries: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> BoostedTreesQuantileStreamResourceDeserialize:
@@ -1485,7 +1484,7 @@ class BoostedTreesTrainingPredict(
         tree_ensemble_handle: Operand[Resource],
         cached_tree_ids: OperandLike[Int32],
         cached_node_ids: OperandLike[Int32],
-        bucketized_features: Sequence[Operand[Int32] | TensorLike],
+        bucketized_features: Sequence[OperandLike[Int32]],
         logits_dimension: int,
         *,
         name: str | None = None,
@@ -1566,11 +1565,11 @@ class BoostedTreesUpdateEnsemble(NoOutputOp):
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
         feature_ids: OperandLike[Int32],
-        node_ids: Sequence[Operand[Int32] | TensorLike],
-        gains: Sequence[Operand[Float32] | TensorLike],
-        thresholds: Sequence[Operand[Int32] | TensorLike],
-        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
-        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
+        node_ids: Sequence[OperandLike[Int32]],
+        gains: Sequence[OperandLike[Float32]],
+        thresholds: Sequence[OperandLike[Int32]],
+        left_node_contribs: Sequence[OperandLike[Float32]],
+        right_node_contribs: Sequence[OperandLike[Float32]],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: int,
@@ -1647,14 +1646,14 @@ class BoostedTreesUpdateEnsembleV2(NoOutputOp):
     def create(
         scope: Scope,
         tree_ensemble_handle: Operand[Resource],
-        feature_ids: Sequence[Operand[Int32] | TensorLike],
-        dimension_ids: Sequence[Operand[Int32] | TensorLike],
-        node_ids: Sequence[Operand[Int32] | TensorLike],
-        gains: Sequence[Operand[Float32] | TensorLike],
-        thresholds: Sequence[Operand[Int32] | TensorLike],
-        left_node_contribs: Sequence[Operand[Float32] | TensorLike],
-        right_node_contribs: Sequence[Operand[Float32] | TensorLike],
-        split_types: Sequence[Operand[String] | TensorLike],
+        feature_ids: Sequence[OperandLike[Int32]],
+        dimension_ids: Sequence[OperandLike[Int32]],
+        node_ids: Sequence[OperandLike[Int32]],
+        gains: Sequence[OperandLike[Float32]],
+        thresholds: Sequence[OperandLike[Int32]],
+        left_node_contribs: Sequence[OperandLike[Float32]],
+        right_node_contribs: Sequence[OperandLike[Float32]],
+        split_types: Sequence[OperandLike[String]],
         max_depth: OperandLike[Int32],
         learning_rate: OperandLike[Float32],
         pruning_mode: OperandLike[Int32],

@@ -19,7 +19,6 @@ from opsmith.core.bindings import (
     Scope,
     Shape,
     ShapeLike,
-    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -912,7 +911,7 @@ class NcclReduce(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[T_Float16Or32Or64_Int32Or64] | TensorLike],
+        input: Sequence[OperandLike[T_Float16Or32Or64_Int32Or64]],
         reduction: Literal["min", "max", "prod", "sum"],
         *,
         name: str | None = None,

@@ -18,7 +18,6 @@ from opsmith.core.bindings import (
     OperandOp,
     Output,
     Scope,
-    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -199,10 +198,7 @@ class Merge(TupleOp[Output[D], Output[Int32]]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, inputs: Sequence[OperandLike[T_Any]], *, name: str | None = None
     ) -> Merge[T_Any]:
         """Passes on whichever input arrives first, with its index, to join branches
         after a `Switch`.
@@ -439,10 +435,7 @@ class RefMerge(TupleOp[Output[D], Output[Int32]]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, inputs: Sequence[OperandLike[T_Any]], *, name: str | None = None
     ) -> RefMerge[T_Any]:
         """Passes on whichever reference variable arrives first, with its index.
 
@@ -523,7 +516,7 @@ class RefSelect(OperandOp[D]):
     def create(
         scope: Scope,
         index: OperandLike[Int32],
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> RefSelect[T_Any]:

@@ -39,7 +39,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     TupleOp,
     UInt8,
     UInt16,
@@ -644,8 +643,8 @@ class DynamicStitch(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[Operand[Int32] | TensorLike],
-        data: Sequence[Operand[T_Any] | TensorLike],
+        indices: Sequence[OperandLike[Int32]],
+        data: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> DynamicStitch[T_Any]:
@@ -1149,7 +1148,7 @@ class MapStage(NoOutputOp):
         scope: Scope,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[Operand[Any] | TensorLike],
+        values: Sequence[OperandLike[Any]],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -1532,7 +1531,7 @@ class OrderedMapStage(NoOutputOp):
         scope: Scope,
         key: OperandLike[Int64],
         indices: OperandLike[Int32],
-        values: Sequence[Operand[Any] | TensorLike],
+        values: Sequence[OperandLike[Any]],
         dtypes: Sequence[type[DType]],
         *,
         capacity: int = 0,
@@ -1802,8 +1801,8 @@ class ParallelDynamicStitch(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[Operand[Int32] | TensorLike],
-        data: Sequence[Operand[T_Any] | TensorLike],
+        indices: Sequence[OperandLike[Int32]],
+        data: Sequence[OperandLike[T_Any]],
         *,
         name: str | None = None,
     ) -> ParallelDynamicStitch[T_Any]:
@@ -2292,7 +2291,7 @@ class QueueEnqueue(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[String],
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -2331,7 +2330,7 @@ class QueueEnqueueMany(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[String],
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -2370,7 +2369,7 @@ class QueueEnqueueManyV2(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[Resource],
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -2407,7 +2406,7 @@ class QueueEnqueueV2(NoOutputOp):
     def create(
         scope: Scope,
         handle: Operand[Resource],
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         *,
         timeout_ms: int = -1,
         name: str | None = None,
@@ -3459,7 +3458,7 @@ class Stage(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[Operand[Any] | TensorLike],
+        values: Sequence[OperandLike[Any]],
         *,
         capacity: int = 0,
         memory_limit: int = 0,

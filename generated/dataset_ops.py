@@ -26,7 +26,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     TupleOp,
     UInt64,
     Variant,
@@ -1236,7 +1235,7 @@ class FilterDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -1480,7 +1479,7 @@ class FlatMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -1543,9 +1542,9 @@ class GeneratorDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        init_func_other_args: Sequence[Operand[Any] | TensorLike],
-        next_func_other_args: Sequence[Operand[Any] | TensorLike],
-        finalize_func_other_args: Sequence[Operand[Any] | TensorLike],
+        init_func_other_args: Sequence[OperandLike[Any]],
+        next_func_other_args: Sequence[OperandLike[Any]],
+        finalize_func_other_args: Sequence[OperandLike[Any]],
         init_func: FunctionRef | Callable[..., object],
         next_func: FunctionRef | Callable[..., object],
         finalize_func: FunctionRef | Callable[..., object],
@@ -1650,7 +1649,7 @@ class InterleaveDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
@@ -2120,7 +2119,7 @@ class MapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -2200,8 +2199,8 @@ class MapDefun(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        arguments: Sequence[Operand[Any] | TensorLike],
-        captured_inputs: Sequence[Operand[Any] | TensorLike],
+        arguments: Sequence[OperandLike[Any]],
+        captured_inputs: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -2714,10 +2713,7 @@ class OptionalFromValue(OperandOp[Variant]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        components: Sequence[Operand[Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, components: Sequence[OperandLike[Any]], *, name: str | None = None
     ) -> OptionalFromValue:
         """Wraps a tuple of tensors as an optional that has a value.
 
@@ -2921,8 +2917,8 @@ class PaddedBatchDataset(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[Operand[Int64] | TensorLike],
-        padding_values: Sequence[Operand[Any] | TensorLike],
+        padded_shapes: Sequence[OperandLike[Int64]],
+        padding_values: Sequence[OperandLike[Any]],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
@@ -2987,8 +2983,8 @@ class PaddedBatchDatasetV2(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         batch_size: OperandLike[Int64],
-        padded_shapes: Sequence[Operand[Int64] | TensorLike],
-        padding_values: Sequence[Operand[Any] | TensorLike],
+        padded_shapes: Sequence[OperandLike[Int64]],
+        padding_values: Sequence[OperandLike[Any]],
         drop_remainder: OperandLike[Bool],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -3122,7 +3118,7 @@ class ParallelFilterDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         num_parallel_calls: OperandLike[Int64],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -3194,7 +3190,7 @@ class ParallelInterleaveDatasetV2(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -3273,7 +3269,7 @@ class ParallelInterleaveDatasetV3(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
@@ -3355,7 +3351,7 @@ class ParallelInterleaveDatasetV4(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -3431,7 +3427,7 @@ class ParallelMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         num_parallel_calls: OperandLike[Int32],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -3505,7 +3501,7 @@ class ParallelMapDatasetV2(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         num_parallel_calls: OperandLike[Int64],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -3714,8 +3710,8 @@ class ReduceDataset(ListOp[Any]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[Operand[Any] | TensorLike],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        initial_state: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -4587,7 +4583,7 @@ class TensorDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         metadata: str | bytes = "",
@@ -4636,7 +4632,7 @@ class TensorSliceDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
         is_files: bool = False,
@@ -4854,7 +4850,7 @@ class WindowOp(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,

@@ -28,7 +28,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     Variant,
     registry_beside,
 )
@@ -345,12 +344,11 @@ class CSVDataset(OperandOp[Variant]):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -433,12 +431,11 @@ class CSVDatasetV2(OperandOp[Variant]):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         exclude_cols: OperandLike[Int64],
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -540,7 +537,7 @@ class ChooseFastestBranchDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         ratio_numerator: OperandLike[Int64],
         ratio_denominator: OperandLike[Int64],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         num_elements_per_branch: int,
         branches: Sequence[FunctionRef | Callable[..., object]],
         other_arguments_lengths: Sequence[int],
@@ -652,10 +649,7 @@ class CompressElement(OperandOp[Variant]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        components: Sequence[Operand[Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, components: Sequence[OperandLike[Any]], *, name: str | None = None
     ) -> CompressElement:
         """Packs the tensors of a dataset element into one compressed variant.
 
@@ -1544,12 +1538,11 @@ class ExperimentalCSVDataset(OperandOp[Variant]):
         na_value: OperandLike[String],
         select_cols: OperandLike[Int64],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,
@@ -1856,10 +1849,10 @@ class ExperimentalGroupByReducerDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        init_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        finalize_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[Any]],
+        init_func_other_arguments: Sequence[OperandLike[Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[Any]],
+        finalize_func_other_arguments: Sequence[OperandLike[Any]],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -1943,9 +1936,9 @@ class ExperimentalGroupByWindowDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        window_size_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[Any]],
+        window_size_func_other_arguments: Sequence[OperandLike[Any]],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -2214,7 +2207,7 @@ class ExperimentalMapAndBatchDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -2283,7 +2276,7 @@ class ExperimentalMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -2499,7 +2492,7 @@ class ExperimentalParallelInterleaveDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -2573,7 +2566,7 @@ class ExperimentalParseExampleDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -2806,8 +2799,8 @@ class ExperimentalScanDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[Operand[Any] | TensorLike],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        initial_state: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -3170,7 +3163,7 @@ class ExperimentalTakeWhileDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -3555,10 +3548,10 @@ class GroupByReducerDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        init_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        finalize_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[Any]],
+        init_func_other_arguments: Sequence[OperandLike[Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[Any]],
+        finalize_func_other_arguments: Sequence[OperandLike[Any]],
         key_func: FunctionRef | Callable[..., object],
         init_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
@@ -3640,9 +3633,9 @@ class GroupByWindowDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        key_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        reduce_func_other_arguments: Sequence[Operand[Any] | TensorLike],
-        window_size_func_other_arguments: Sequence[Operand[Any] | TensorLike],
+        key_func_other_arguments: Sequence[OperandLike[Any]],
+        reduce_func_other_arguments: Sequence[OperandLike[Any]],
+        window_size_func_other_arguments: Sequence[OperandLike[Any]],
         key_func: FunctionRef | Callable[..., object],
         reduce_func: FunctionRef | Callable[..., object],
         window_size_func: FunctionRef | Callable[..., object],
@@ -3770,8 +3763,8 @@ class IndexFlatMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        map_func_other_args: Sequence[Operand[Any] | TensorLike],
-        index_map_func_other_args: Sequence[Operand[Any] | TensorLike],
+        map_func_other_args: Sequence[OperandLike[Any]],
+        index_map_func_other_args: Sequence[OperandLike[Any]],
         output_cardinality: OperandLike[Int64],
         map_func: FunctionRef | Callable[..., object],
         index_map_func: FunctionRef | Callable[..., object],
@@ -4047,7 +4040,7 @@ class LegacyParallelInterleaveDatasetV2(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         buffer_output_elements: OperandLike[Int64],
@@ -4114,7 +4107,7 @@ class ListDataset(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        tensors: Sequence[Operand[Any] | TensorLike],
+        tensors: Sequence[OperandLike[Any]],
         output_types: Sequence[type[DType]],
         output_shapes: Sequence[ShapeLike | None],
         *,
@@ -4216,7 +4209,7 @@ class LoadDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         path: OperandLike[String],
-        reader_func_other_args: Sequence[Operand[Any] | TensorLike],
+        reader_func_other_args: Sequence[OperandLike[Any]],
         reader_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -4283,7 +4276,7 @@ class MapAndBatchDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         batch_size: OperandLike[Int64],
         num_parallel_calls: OperandLike[Int64],
         drop_remainder: OperandLike[Bool],
@@ -4495,7 +4488,7 @@ class ParallelInterleaveDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         cycle_length: OperandLike[Int64],
         block_length: OperandLike[Int64],
         sloppy: OperandLike[Bool],
@@ -4574,7 +4567,7 @@ class ParseExampleDataset(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -4656,7 +4649,7 @@ class ParseExampleDatasetV2(OperandOp[Variant]):
         input_dataset: Operand[Variant],
         num_parallel_calls: OperandLike[Int64],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_keys: Sequence[str | bytes],
         dense_keys: Sequence[str | bytes],
@@ -5165,7 +5158,7 @@ class SaveDataset(NoOutputOp):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[Operand[Any] | TensorLike],
+        shard_func_other_args: Sequence[OperandLike[Any]],
         shard_func: FunctionRef | Callable[..., object],
         *,
         compression: str | bytes = "",
@@ -5215,7 +5208,7 @@ class SaveDatasetV2(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        shard_func_other_args: Sequence[Operand[Any] | TensorLike],
+        shard_func_other_args: Sequence[OperandLike[Any]],
         shard_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -5280,8 +5273,8 @@ class ScanDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        initial_state: Sequence[Operand[Any] | TensorLike],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        initial_state: Sequence[OperandLike[Any]],
+        other_arguments: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -5729,8 +5722,8 @@ class SnapshotDatasetV2(OperandOp[Variant]):
         scope: Scope,
         input_dataset: Operand[Variant],
         path: OperandLike[String],
-        reader_func_other_args: Sequence[Operand[Any] | TensorLike],
-        shard_func_other_args: Sequence[Operand[Any] | TensorLike],
+        reader_func_other_args: Sequence[OperandLike[Any]],
+        shard_func_other_args: Sequence[OperandLike[Any]],
         reader_func: FunctionRef | Callable[..., object],
         shard_func: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
@@ -6052,7 +6045,7 @@ class TakeWhileDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_dataset: Operand[Variant],
-        other_arguments: Sequence[Operand[Any] | TensorLike],
+        other_arguments: Sequence[OperandLike[Any]],
         predicate: FunctionRef | Callable[..., object],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
@@ -6352,7 +6345,7 @@ class WeightedFlatMapDataset(OperandOp[Variant]):
     def create(
         scope: Scope,
         input_datasets: Sequence[Operand[Variant]],
-        weights: Sequence[Operand[Float64] | TensorLike],
+        weights: Sequence[OperandLike[Float64]],
         output_types: Sequence[type[DType]] | None = None,
         output_shapes: Sequence[ShapeLike | None] | None = None,
         *,

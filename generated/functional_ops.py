@@ -25,7 +25,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     Variant,
     registry_beside,
 )
@@ -55,7 +54,7 @@ class Batch(NestedTupleOp[tuple[Output[Any], ...], Output[Int64], Output[Int64]]
     @staticmethod
     def create(
         scope: Scope,
-        in_tensors: Sequence[Operand[Any] | TensorLike],
+        in_tensors: Sequence[OperandLike[Any]],
         num_batch_threads: int,
         max_batch_size: int,
         batch_timeout_micros: int,
@@ -170,8 +169,8 @@ class BatchFunction(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        in_tensors: Sequence[Operand[Any] | TensorLike],
-        captured_tensors: Sequence[Operand[Any] | TensorLike],
+        in_tensors: Sequence[OperandLike[Any]],
+        captured_tensors: Sequence[OperandLike[Any]],
         f: FunctionRef | Callable[..., object],
         num_batch_threads: int,
         max_batch_size: int,
@@ -292,7 +291,7 @@ class Case(ListOp[Any]):
     def create(
         scope: Scope,
         branch_index: OperandLike[Int32],
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
@@ -354,7 +353,7 @@ class CompositeTensorVariantFromComponents(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        components: Sequence[Operand[Any] | TensorLike],
+        components: Sequence[OperandLike[Any]],
         metadata: str | bytes,
         *,
         name: str | None = None,
@@ -478,7 +477,7 @@ class EagerPyFunc(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
@@ -568,7 +567,7 @@ class For(ListOp[Any]):
         start: OperandLike[Int32],
         limit: OperandLike[Int32],
         delta: OperandLike[Int32],
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         body: FunctionRef | Callable[..., object],
         *,
         name: str | None = None,
@@ -618,7 +617,7 @@ class If(ListOp[Any]):
     def create(
         scope: Scope,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -683,7 +682,7 @@ class MlirPassthroughOp(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         mlir_module: str | bytes,
         Toutputs: Sequence[type[DType]],
         *,
@@ -728,7 +727,7 @@ class PartitionedCall(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -790,7 +789,7 @@ class PyFunc(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
@@ -835,7 +834,7 @@ class PyFuncStateless(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         token: str | bytes,
         Tout: Sequence[type[DType]],
         *,
@@ -882,7 +881,7 @@ class RemoteCall(ListOp[Any]):
     def create(
         scope: Scope,
         target: OperandLike[String],
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -932,7 +931,7 @@ class StatefulPartitionedCall(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -1000,7 +999,7 @@ class StatelessCase(ListOp[Any]):
     def create(
         scope: Scope,
         branch_index: OperandLike[Int32],
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         branches: Sequence[FunctionRef | Callable[..., object]],
         *,
@@ -1053,7 +1052,7 @@ class StatelessIf(ListOp[Any]):
     def create(
         scope: Scope,
         cond: OperandLike[Tcond_Any],
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
@@ -1121,7 +1120,7 @@ class StatelessWhile(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
@@ -1183,7 +1182,7 @@ class SymbolicGradient(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
         *,
@@ -1361,7 +1360,7 @@ class While(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,

@@ -23,7 +23,6 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
-    TensorLike,
     TupleOp,
     deprecated,
     registry_beside,
@@ -1239,7 +1238,7 @@ class Save(NoOutputOp):
         scope: Scope,
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
-        data: Sequence[Operand[Any] | TensorLike],
+        data: Sequence[OperandLike[Any]],
         *,
         name: str | None = None,
     ) -> Save:
@@ -1278,7 +1277,7 @@ class SaveSlices(NoOutputOp):
         filename: OperandLike[String],
         tensor_names: OperandLike[String],
         shapes_and_slices: OperandLike[String],
-        data: Sequence[Operand[Any] | TensorLike],
+        data: Sequence[OperandLike[Any]],
         *,
         name: str | None = None,
     ) -> SaveSlices:
@@ -1319,7 +1318,7 @@ class SaveV2(NoOutputOp):
         prefix: OperandLike[String],
         tensor_names: OperandLike[String],
         shape_and_slices: OperandLike[String],
-        tensors: Sequence[Operand[Any] | TensorLike],
+        tensors: Sequence[OperandLike[Any]],
         *,
         name: str | None = None,
     ) -> SaveV2:

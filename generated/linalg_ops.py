@@ -13,12 +13,10 @@ from opsmith.core.bindings import (
     Input,
     Inputs,
     Int32,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
-    TensorLike,
     TupleOp,
     deprecated,
     registry_beside,
@@ -662,7 +660,7 @@ class Einsum(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         equation: str | bytes,
         *,
         name: str | None = None,

@@ -15,7 +15,6 @@ from opsmith.core.bindings import (
     Input,
     Inputs,
     NoOutputOp,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
@@ -46,7 +45,7 @@ class Assert(NoOutputOp):
     def create(
         scope: Scope,
         condition: OperandLike[Bool],
-        data: Sequence[Operand[Any] | TensorLike],
+        data: Sequence[OperandLike[Any]],
         *,
         summarize: int = 3,
         name: str | None = None,
@@ -286,10 +285,7 @@ class MergeSummary(OperandOp[String]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        inputs: Sequence[Operand[String] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, inputs: Sequence[OperandLike[String]], *, name: str | None = None
     ) -> MergeSummary:
         """Joins serialized Summary messages into one, and fails if a tag repeats.
 
@@ -315,7 +311,7 @@ class MergeSummary(OperandOp[String]):
 
 
 class Print(OperandOp[D]):
-    """Passes `input` on, and prints the tensors in `data` to standard error as it does."""
+    """Passes `input` on, and prints the tensors in `data` to standard error as it does; `PrintV2` prints a string."""
 
     __slots__ = ()
     OP_NAME = "Print"
@@ -331,7 +327,7 @@ class Print(OperandOp[D]):
     def create(
         scope: Scope,
         input: OperandLike[T_Any],
-        data: Sequence[Operand[Any] | TensorLike],
+        data: Sequence[OperandLike[Any]],
         *,
         message: str | bytes = "",
         first_n: int = -1,
@@ -339,7 +335,7 @@ class Print(OperandOp[D]):
         name: str | None = None,
     ) -> Print[T_Any]:
         """Passes `input` on, and prints the tensors in `data` to standard error as it
-        does.
+        does; `PrintV2` prints a string.
 
         Args:
             data: A list of tensors of dtypes `U`.

@@ -15,7 +15,6 @@ from opsmith.core.bindings import (
     Inputs,
     Int32,
     Int64,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
@@ -27,7 +26,6 @@ from opsmith.core.bindings import (
     Scope,
     Shape,
     ShapeLike,
-    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -142,7 +140,7 @@ class AccumulateNV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Number_Quantized] | TensorLike],
+        inputs: Sequence[OperandLike[T_Number_Quantized]],
         shape: ShapeLike | None,
         *,
         name: str | None = None,
@@ -288,7 +286,7 @@ class AddN(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Number_Quantized_Variant] | TensorLike],
+        inputs: Sequence[OperandLike[T_Number_Quantized_Variant]],
         *,
         name: str | None = None,
     ) -> AddN[T_Number_Quantized_Variant]:
@@ -3646,7 +3644,7 @@ class Minimum(OperandOp[D]):
 
 
 class Mod(OperandOp[D]):
-    """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's `fmod`."""
+    """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's `fmod`; Python's `%` is `FloorMod`."""
 
     __slots__ = ()
     OP_NAME = "Mod"
@@ -3664,7 +3662,7 @@ class Mod(OperandOp[D]):
         name: str | None = None,
     ) -> Mod[T_Float_Int32Or64]:
         """Gives the remainder (modulo) of `x / y` with the sign of `x`, like C's
-        `fmod`.
+        `fmod`; Python's `%` is `FloorMod`.
 
         `FloorMod` is the one that matches Python's `%`.
 

@@ -19,7 +19,6 @@ from opsmith.core.bindings import (
     Int64,
     ListOp,
     NestedTupleOp,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
@@ -27,7 +26,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     registry_beside,
 )
 
@@ -61,12 +59,11 @@ class DecodeCSV(ListOp[Any]):
         scope: Scope,
         records: OperandLike[String],
         record_defaults: Sequence[
-            Operand[Float32]
-            | Operand[Float64]
-            | Operand[Int32]
-            | Operand[String]
-            | Operand[Int64]
-            | TensorLike
+            OperandLike[Float32]
+            | OperandLike[Float64]
+            | OperandLike[Int32]
+            | OperandLike[String]
+            | OperandLike[Int64]
         ],
         *,
         field_delim: str | _bytes = ",",
@@ -365,7 +362,7 @@ class EncodeProto(OperandOp[String]):
     def create(
         scope: Scope,
         sizes: OperandLike[Int32],
-        values: Sequence[Operand[Any] | TensorLike],
+        values: Sequence[OperandLike[Any]],
         field_names: Sequence[str | _bytes],
         message_type: str | _bytes,
         *,
@@ -431,10 +428,10 @@ class ParseExample(
         scope: Scope,
         serialized: OperandLike[String],
         names: OperandLike[String],
-        sparse_keys: Sequence[Operand[String] | TensorLike],
-        dense_keys: Sequence[Operand[String] | TensorLike],
+        sparse_keys: Sequence[OperandLike[String]],
+        dense_keys: Sequence[OperandLike[String]],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         sparse_types: Sequence[type[Float32 | String | Int64]],
         dense_shapes: Sequence[ShapeLike | None],
@@ -534,7 +531,7 @@ class ParseExampleV2(
         dense_keys: OperandLike[String],
         ragged_keys: OperandLike[String],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         num_sparse: int,
         sparse_types: Sequence[type[Float32 | String | Int64]],
@@ -690,7 +687,7 @@ class ParseSequenceExample(
         serialized: OperandLike[String],
         debug_name: OperandLike[String],
         context_dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         feature_list_dense_missing_assumed_empty: Sequence[str | _bytes],
         context_sparse_keys: Sequence[str | _bytes],
@@ -895,7 +892,7 @@ class ParseSequenceExampleV2(
         feature_list_ragged_keys: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[Bool],
         context_dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         *,
         Ncontext_sparse: int = 0,
@@ -1078,7 +1075,7 @@ class ParseSingleExample(
         scope: Scope,
         serialized: OperandLike[String],
         dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         num_sparse: int,
         sparse_keys: Sequence[str | _bytes],
@@ -1190,12 +1187,12 @@ class ParseSingleSequenceExample(
         scope: Scope,
         serialized: OperandLike[String],
         feature_list_dense_missing_assumed_empty: OperandLike[String],
-        context_sparse_keys: Sequence[Operand[String] | TensorLike],
-        context_dense_keys: Sequence[Operand[String] | TensorLike],
-        feature_list_sparse_keys: Sequence[Operand[String] | TensorLike],
-        feature_list_dense_keys: Sequence[Operand[String] | TensorLike],
+        context_sparse_keys: Sequence[OperandLike[String]],
+        context_dense_keys: Sequence[OperandLike[String]],
+        feature_list_sparse_keys: Sequence[OperandLike[String]],
+        feature_list_dense_keys: Sequence[OperandLike[String]],
         context_dense_defaults: Sequence[
-            Operand[Float32] | Operand[String] | Operand[Int64] | TensorLike
+            OperandLike[Float32] | OperandLike[String] | OperandLike[Int64]
         ],
         debug_name: OperandLike[String],
         *,

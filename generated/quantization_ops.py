@@ -14,14 +14,12 @@ from opsmith.core.bindings import (
     Int32,
     Int64,
     NoOutputOp,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
     QInt8,
     QInt32,
     Scope,
-    TensorLike,
     TupleOp,
     UInt64,
     registry_beside,
@@ -57,7 +55,7 @@ class CalibrationStatisticsSaver(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         ids: Sequence[str | bytes],
         calibration_methods: Sequence[int],
         output_file_path: str | bytes,
@@ -168,10 +166,10 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         axis: OperandLike[Tidx_Int32Or64],
-        input_mins: Sequence[Operand[Float32] | TensorLike],
-        input_maxes: Sequence[Operand[Float32] | TensorLike],
+        input_mins: Sequence[OperandLike[Float32]],
+        input_maxes: Sequence[OperandLike[Float32]],
         *,
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:

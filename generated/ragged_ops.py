@@ -20,7 +20,6 @@ from opsmith.core.bindings import (
     Output,
     Scope,
     String,
-    TensorLike,
     TupleOp,
     Variant,
     registry_beside,
@@ -73,12 +72,12 @@ class RaggedCross(TupleOp[Output[D], Output[D2]]):
     @staticmethod
     def create(
         scope: Scope,
-        ragged_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        ragged_row_splits: Sequence[Operand[Int32] | Operand[Int64] | TensorLike],
-        sparse_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        sparse_shape: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        ragged_values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        ragged_row_splits: Sequence[OperandLike[Int32] | OperandLike[Int64]],
+        sparse_indices: Sequence[OperandLike[Int64]],
+        sparse_values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        sparse_shape: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         input_order: str | bytes,
         hashed_output: bool,
         num_buckets: int,
@@ -259,7 +258,7 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
     @staticmethod
     def create(
         scope: Scope,
-        params_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
+        params_nested_splits: Sequence[OperandLike[Tsplits_Int32Or64]],
         params_dense_values: OperandLike[Tvalues_Any],
         indices: OperandLike[Tindices_Int32Or64],
         OUTPUT_RAGGED_RANK: int,
@@ -439,7 +438,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        rt_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
+        rt_nested_splits: Sequence[OperandLike[Tsplits_Int32Or64]],
         rt_dense_values: OperandLike[T_Any],
         *,
         name: str | None = None,
@@ -503,7 +502,7 @@ class RaggedTensorToTensor(OperandOp[D]):
         shape: OperandLike[Tshape_Int32Or64],
         values: OperandLike[T_Any],
         default_value: OperandLike[T_Any],
-        row_partition_tensors: Sequence[Operand[Tindex_Int32Or64] | TensorLike],
+        row_partition_tensors: Sequence[OperandLike[Tindex_Int32Or64]],
         row_partition_types: Sequence[str | bytes],
         *,
         name: str | None = None,
@@ -564,7 +563,7 @@ class RaggedTensorToVariant(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        rt_nested_splits: Sequence[Operand[Tsplits_Int32Or64] | TensorLike],
+        rt_nested_splits: Sequence[OperandLike[Tsplits_Int32Or64]],
         rt_dense_values: OperandLike[Tvalues_Any],
         batched_input: bool,
         *,

@@ -15,14 +15,12 @@ from opsmith.core.bindings import (
     Inputs,
     Int32,
     ListOp,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     Shape,
     ShapeLike,
-    TensorLike,
     registry_beside,
 )
 
@@ -376,7 +374,7 @@ class RiscConcat(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        values: Sequence[Operand[T_Any] | TensorLike],
+        values: Sequence[OperandLike[T_Any]],
         axis: OperandLike[Tidx_Int32Or64],
         *,
         name: str | None = None,
@@ -1814,7 +1812,7 @@ class RiscWhile(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,

@@ -14,13 +14,11 @@ from opsmith.core.bindings import (
     Int32,
     Int64,
     NestedTupleOp,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     String,
-    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -774,9 +772,9 @@ class SparseConcat(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[T_Any] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[T_Any]],
+        shapes: Sequence[OperandLike[Int64]],
         concat_dim: int,
         *,
         name: str | None = None,
@@ -910,10 +908,10 @@ class SparseCross(TupleOp[Output[Int64], Output[D], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        shapes: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         hashed_output: bool,
         num_buckets: int,
         hash_key: int,
@@ -995,10 +993,10 @@ class SparseCrossHashed(TupleOp[Output[Int64], Output[Int64], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        shapes: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         num_buckets: OperandLike[Int64],
         strong_hash: OperandLike[Bool],
         salt: OperandLike[Int64],
@@ -1065,10 +1063,10 @@ class SparseCrossV2(TupleOp[Output[Int64], Output[String], Output[Int64]]):
     @staticmethod
     def create(
         scope: Scope,
-        indices: Sequence[Operand[Int64] | TensorLike],
-        values: Sequence[Operand[String] | Operand[Int64] | TensorLike],
-        shapes: Sequence[Operand[Int64] | TensorLike],
-        dense_inputs: Sequence[Operand[String] | Operand[Int64] | TensorLike],
+        indices: Sequence[OperandLike[Int64]],
+        values: Sequence[OperandLike[String] | OperandLike[Int64]],
+        shapes: Sequence[OperandLike[Int64]],
+        dense_inputs: Sequence[OperandLike[String] | OperandLike[Int64]],
         sep: OperandLike[String],
         *,
         name: str | None = None,

@@ -13,13 +13,11 @@ from opsmith.core.bindings import (
     Inputs,
     Int32,
     Int64,
-    Operand,
     OperandLike,
     OperandOp,
     Output,
     Scope,
     String,
-    TensorLike,
     TupleOp,
     registry_beside,
 )
@@ -444,7 +442,7 @@ class StringFormat(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         *,
         template: str | bytes = "%s",
         placeholder: str | bytes = "%s",
@@ -497,7 +495,7 @@ class StringJoin(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[String] | TensorLike],
+        inputs: Sequence[OperandLike[String]],
         *,
         separator: str | bytes = "",
         name: str | None = None,

@@ -28,7 +28,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     TupleOp,
     Variant,
     registry_beside,
@@ -115,7 +114,7 @@ class AssignVariableXlaConcatND(NoOutputOp):
     def create(
         scope: Scope,
         resource: Operand[Resource],
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
@@ -154,7 +153,7 @@ class CollateTPUEmbeddingMemory(OperandOp[String]):
     @staticmethod
     def create(
         scope: Scope,
-        memory_configs: Sequence[Operand[String] | TensorLike],
+        memory_configs: Sequence[OperandLike[String]],
         *,
         name: str | None = None,
     ) -> CollateTPUEmbeddingMemory:
@@ -546,7 +545,7 @@ class ConnectTPUEmbeddingHosts(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        network_configs: Sequence[Operand[String] | TensorLike],
+        network_configs: Sequence[OperandLike[String]],
         *,
         name: str | None = None,
     ) -> ConnectTPUEmbeddingHosts:
@@ -625,9 +624,9 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices_or_row_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         *,
@@ -691,9 +690,9 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         device_ordinal: OperandLike[Int32],
         table_ids: Sequence[int],
@@ -758,9 +757,9 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices_or_row_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices_or_row_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -813,7 +812,7 @@ class EnqueueTPUEmbeddingBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        batch: Sequence[Operand[String] | TensorLike],
+        batch: Sequence[OperandLike[String]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -852,7 +851,7 @@ class EnqueueTPUEmbeddingIntegerBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        batch: Sequence[Operand[Int32] | TensorLike],
+        batch: Sequence[OperandLike[Int32]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -902,9 +901,9 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_splits: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_splits: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -969,9 +968,9 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         *,
         device_ordinal: int = -1,
@@ -1033,9 +1032,9 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        sample_indices: Sequence[Operand[T1_Int32Or64] | TensorLike],
-        embedding_indices: Sequence[Operand[T2_Int32Or64] | TensorLike],
-        aggregation_weights: Sequence[Operand[T3_Float32Or64] | TensorLike],
+        sample_indices: Sequence[OperandLike[T1_Int32Or64]],
+        embedding_indices: Sequence[OperandLike[T2_Int32Or64]],
+        aggregation_weights: Sequence[OperandLike[T3_Float32Or64]],
         mode_override: OperandLike[String],
         table_ids: Sequence[int],
         *,
@@ -1374,7 +1373,7 @@ class InfeedEnqueueTuple(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
@@ -1499,14 +1498,14 @@ class LoadAllTPUEmbeddingParameters(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        parameters: Sequence[Operand[Float32] | TensorLike],
-        auxiliary1: Sequence[Operand[Float32] | TensorLike],
-        auxiliary2: Sequence[Operand[Float32] | TensorLike],
-        auxiliary3: Sequence[Operand[Float32] | TensorLike],
-        auxiliary4: Sequence[Operand[Float32] | TensorLike],
-        auxiliary5: Sequence[Operand[Float32] | TensorLike],
-        auxiliary6: Sequence[Operand[Float32] | TensorLike],
-        auxiliary7: Sequence[Operand[Float32] | TensorLike],
+        parameters: Sequence[OperandLike[Float32]],
+        auxiliary1: Sequence[OperandLike[Float32]],
+        auxiliary2: Sequence[OperandLike[Float32]],
+        auxiliary3: Sequence[OperandLike[Float32]],
+        auxiliary4: Sequence[OperandLike[Float32]],
+        auxiliary5: Sequence[OperandLike[Float32]],
+        auxiliary6: Sequence[OperandLike[Float32]],
+        auxiliary7: Sequence[OperandLike[Float32]],
         config: str | bytes,
         num_shards: int,
         shard_id: int,
@@ -2479,10 +2478,7 @@ class OutfeedEnqueueTuple(NoOutputOp):
 
     @staticmethod
     def create(
-        scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, inputs: Sequence[OperandLike[Any]], *, name: str | None = None
     ) -> OutfeedEnqueueTuple:
         """Sends a tuple of tensors from a running TPU program out to the host.
 
@@ -2555,7 +2551,7 @@ class PrelinearizeTuple(OperandOp[Variant]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         shapes: Sequence[ShapeLike | None],
         *,
         layouts: Sequence[int] = (),
@@ -3593,8 +3589,8 @@ class SendTPUEmbeddingGradients(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Float32] | TensorLike],
-        learning_rates: Sequence[Operand[Float32] | TensorLike],
+        inputs: Sequence[OperandLike[Float32]],
+        learning_rates: Sequence[OperandLike[Float32]],
         config: str | bytes,
         *,
         name: str | None = None,
@@ -3739,8 +3735,8 @@ class TPUCompile(
     @staticmethod
     def create(
         scope: Scope,
-        dynamic_shapes: Sequence[Operand[Int64] | TensorLike],
-        guaranteed_constants: Sequence[Operand[Any] | TensorLike],
+        dynamic_shapes: Sequence[OperandLike[Int64]],
+        guaranteed_constants: Sequence[OperandLike[Any]],
         num_computations: int,
         function: FunctionRef | Callable[..., object],
         metadata: str | bytes,
@@ -3912,7 +3908,7 @@ class TPUExecute(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         *,
@@ -3958,7 +3954,7 @@ class TPUExecuteAndUpdateVariables(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         key: OperandLike[String],
         Tresults: Sequence[type[DType]],
         device_var_reads_indices: Sequence[int],
@@ -4036,7 +4032,7 @@ class TPUPartitionedCall(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         device_ordinal: OperandLike[Int32],
         Tout: Sequence[type[DType]],
         f: FunctionRef | Callable[..., object],
@@ -4084,7 +4080,7 @@ class TPUPartitionedInput(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         *,
         partition_dim: int = 0,
         name: str | None = None,
@@ -4125,7 +4121,7 @@ class TPUPartitionedInputV2(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         partition_dims: Sequence[int],
         *,
         is_packed: bool = False,
@@ -4332,7 +4328,7 @@ class TPUReplicatedInput(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         *,
         is_mirrored_variable: bool = False,
         index: int = -1,
@@ -4559,7 +4555,7 @@ class UpdateTaskIdAndGlobalCoreArray(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        tpu_task_id_to_shard_id: Sequence[Operand[Int32] | TensorLike],
+        tpu_task_id_to_shard_id: Sequence[OperandLike[Int32]],
         *,
         name: str | None = None,
     ) -> UpdateTaskIdAndGlobalCoreArray:
@@ -4628,7 +4624,7 @@ class XlaConcatND(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[T_Any] | TensorLike],
+        inputs: Sequence[OperandLike[T_Any]],
         num_concats: Sequence[int],
         *,
         paddings: Sequence[int] = (),
@@ -4851,8 +4847,8 @@ class XlaSendTPUEmbeddingGradients(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        gradients: Sequence[Operand[Float32] | TensorLike],
-        learning_rates: Sequence[Operand[Float32] | TensorLike],
+        gradients: Sequence[OperandLike[Float32]],
+        learning_rates: Sequence[OperandLike[Float32]],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         *,
@@ -4896,8 +4892,8 @@ class XlaSendTPUEmbeddingGradientsV2(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        gradients: Sequence[Operand[Float32] | TensorLike],
-        learning_rates: Sequence[Operand[Float32] | TensorLike],
+        gradients: Sequence[OperandLike[Float32]],
+        learning_rates: Sequence[OperandLike[Float32]],
         deduplication_data: Operand[Variant],
         config: str | bytes,
         embedding_partitions: str | bytes,

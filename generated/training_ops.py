@@ -22,7 +22,6 @@ from opsmith.core.bindings import (
     Resource,
     Scope,
     String,
-    TensorLike,
     TupleOp,
     deprecated,
     registry_beside,
@@ -3052,15 +3051,15 @@ class SdcaOptimizer(
     @staticmethod
     def create(
         scope: Scope,
-        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
-        dense_features: Sequence[Operand[Float32] | TensorLike],
+        sparse_example_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_values: Sequence[OperandLike[Float32]],
+        dense_features: Sequence[OperandLike[Float32]],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_weights: Sequence[Operand[Float32] | TensorLike],
-        dense_weights: Sequence[Operand[Float32] | TensorLike],
+        sparse_indices: Sequence[OperandLike[Int64]],
+        sparse_weights: Sequence[OperandLike[Float32]],
+        dense_weights: Sequence[OperandLike[Float32]],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -3188,15 +3187,15 @@ class SdcaOptimizerV2(
     @staticmethod
     def create(
         scope: Scope,
-        sparse_example_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_feature_values: Sequence[Operand[Float32] | TensorLike],
-        dense_features: Sequence[Operand[Float32] | TensorLike],
+        sparse_example_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_indices: Sequence[OperandLike[Int64]],
+        sparse_feature_values: Sequence[OperandLike[Float32]],
+        dense_features: Sequence[OperandLike[Float32]],
         example_weights: OperandLike[Float32],
         example_labels: OperandLike[Float32],
-        sparse_indices: Sequence[Operand[Int64] | TensorLike],
-        sparse_weights: Sequence[Operand[Float32] | TensorLike],
-        dense_weights: Sequence[Operand[Float32] | TensorLike],
+        sparse_indices: Sequence[OperandLike[Int64]],
+        sparse_weights: Sequence[OperandLike[Float32]],
+        dense_weights: Sequence[OperandLike[Float32]],
         example_state_data: OperandLike[Float32],
         loss_type: Literal[
             "logistic_loss",
@@ -3289,7 +3288,7 @@ class SdcaShrinkL1(NoOutputOp):
     @staticmethod
     def create(
         scope: Scope,
-        weights: Sequence[Operand[Float32] | TensorLike],
+        weights: Sequence[OperandLike[Float32]],
         l1: float,
         l2: float,
         *,

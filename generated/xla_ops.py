@@ -29,7 +29,6 @@ from opsmith.core.bindings import (
     Shape,
     ShapeLike,
     String,
-    TensorLike,
     TupleOp,
     UInt32,
     UInt64,
@@ -261,10 +260,10 @@ class ConvertToSparseCoreCsrWrappedCooTensor(
     @staticmethod
     def create(
         scope: Scope,
-        sorted_row_ids_list: Sequence[Operand[Int32] | TensorLike],
-        sorted_col_ids_list: Sequence[Operand[Int32] | TensorLike],
-        sorted_gains_list: Sequence[Operand[Float32] | TensorLike],
-        id_counts_list: Sequence[Operand[Int32] | TensorLike],
+        sorted_row_ids_list: Sequence[OperandLike[Int32]],
+        sorted_col_ids_list: Sequence[OperandLike[Int32]],
+        sorted_gains_list: Sequence[OperandLike[Float32]],
+        id_counts_list: Sequence[OperandLike[Int32]],
         splits: OperandLike[Int64],
         sample_count_per_sc: int,
         num_replica: int,
@@ -646,9 +645,9 @@ class GetStatsFromListOfSparseCoreCooTensors(TupleOp[Output[Int32], Output[Int32
     @staticmethod
     def create(
         scope: Scope,
-        row_ids_list: Sequence[Operand[Int32] | TensorLike],
-        col_ids_list: Sequence[Operand[Int32] | TensorLike],
-        gains_list: Sequence[Operand[Float32] | TensorLike],
+        row_ids_list: Sequence[OperandLike[Int32]],
+        col_ids_list: Sequence[OperandLike[Int32]],
+        gains_list: Sequence[OperandLike[Float32]],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -758,9 +757,9 @@ class SortListOfSparseCoreCooTensors(
     @staticmethod
     def create(
         scope: Scope,
-        row_ids_list: Sequence[Operand[Int32] | TensorLike],
-        col_ids_list: Sequence[Operand[Int32] | TensorLike],
-        gains_list: Sequence[Operand[Float32] | TensorLike],
+        row_ids_list: Sequence[OperandLike[Int32]],
+        col_ids_list: Sequence[OperandLike[Int32]],
+        gains_list: Sequence[OperandLike[Float32]],
         sample_count_list: Sequence[int],
         col_offset_list: Sequence[int],
         num_replica: int,
@@ -909,10 +908,7 @@ class TPUAnnotateTensorsWithDynamicShape(ListOp[Any]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        tensors: Sequence[Operand[Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, tensors: Sequence[OperandLike[Any]], *, name: str | None = None
     ) -> TPUAnnotateTensorsWithDynamicShape:
         """Marks tensors as having bounded dynamic shapes in a TPU computation.
 
@@ -951,8 +947,8 @@ class TPUCopyWithDynamicShape(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        tensors: Sequence[Operand[Any] | TensorLike],
-        unpadded_sizes: Sequence[Operand[Int32] | TensorLike],
+        tensors: Sequence[OperandLike[Any]],
+        unpadded_sizes: Sequence[OperandLike[Int32]],
         *,
         name: str | None = None,
     ) -> TPUCopyWithDynamicShape:
@@ -1089,7 +1085,7 @@ class XlaCallModule(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         version: int,
         module: str | bytes,
         Sout: Sequence[ShapeLike | None],
@@ -1314,7 +1310,7 @@ class XlaCustomCall(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         target_name: str | bytes,
         backend_config: str | bytes,
         dtype: type[Dtype_Any],
@@ -1361,7 +1357,7 @@ class XlaCustomCallV2(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        operands: Sequence[Operand[Any] | TensorLike],
+        operands: Sequence[OperandLike[Any]],
         call_target_name: str | bytes,
         backend_config: str | bytes,
         has_side_effect: bool,
@@ -1701,7 +1697,7 @@ class XlaHostCompute(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         Toutputs: Sequence[type[DType]],
         ancestors: Sequence[str | bytes],
         shapes: Sequence[ShapeLike | None],
@@ -1761,7 +1757,7 @@ class XlaIf(ListOp[Any]):
     def create(
         scope: Scope,
         cond: OperandLike[Tcond_Any],
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         then_branch: FunctionRef | Callable[..., object],
         else_branch: FunctionRef | Callable[..., object],
         Tout: Sequence[type[DType]],
@@ -1850,8 +1846,8 @@ class XlaLaunch(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        constants: Sequence[Operand[Any] | TensorLike],
-        args: Sequence[Operand[Any] | TensorLike],
+        constants: Sequence[OperandLike[Any]],
+        args: Sequence[OperandLike[Any]],
         resources: Sequence[Operand[Resource]],
         Tresults: Sequence[type[DType]],
         function: FunctionRef | Callable[..., object],
@@ -1901,7 +1897,7 @@ class XlaLaunchV2(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        args: Sequence[Operand[Any] | TensorLike],
+        args: Sequence[OperandLike[Any]],
         Tresults: Sequence[type[DType]],
         constants: Sequence[int],
         resources: Sequence[int],
@@ -1945,10 +1941,7 @@ class XlaOptimizationBarrier(ListOp[Any]):
 
     @staticmethod
     def create(
-        scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
-        *,
-        name: str | None = None,
+        scope: Scope, input: Sequence[OperandLike[Any]], *, name: str | None = None
     ) -> XlaOptimizationBarrier:
         """Passes tensors on, and stops XLA from moving computations across this point.
 
@@ -3840,8 +3833,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
         preserved_vectors: OperandLike[Float32],
         preserved_weights: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[Operand[Float32] | TensorLike],
-        hyperparameters: Sequence[Operand[Float32] | TensorLike],
+        tables: Sequence[OperandLike[Float32]],
+        hyperparameters: Sequence[OperandLike[Float32]],
         combiner_weights_learning_rate: OperandLike[Float32],
         max_valency: int,
         num_weights: int,
@@ -5091,8 +5084,8 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         sorted_token_ids: OperandLike[Int32],
         sorted_gains: OperandLike[Float32],
         activation_gradients: OperandLike[Float32],
-        tables: Sequence[Operand[T_Float32_Int32] | TensorLike],
-        hyperparameters: Sequence[Operand[Float32] | TensorLike],
+        tables: Sequence[OperandLike[T_Float32_Int32]],
+        hyperparameters: Sequence[OperandLike[Float32]],
         num_minibatches_per_physical_sparse_core: OperandLike[Int32],
         custom_computation: FunctionRef | Callable[..., object],
         table_name: str | bytes,
@@ -5636,8 +5629,8 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
         embedding_table: OperandLike[Float32],
         embedding_table_accumulator: OperandLike[Float32],
         embedding_table_learning_rate: OperandLike[Float32],
-        weights: Sequence[Operand[Float32] | TensorLike],
-        hyperparameters: Sequence[Operand[Float32] | TensorLike],
+        weights: Sequence[OperandLike[Float32]],
+        hyperparameters: Sequence[OperandLike[Float32]],
         num_weights: int,
         custom_computation: FunctionRef | Callable[..., object],
         quantization_config_low: float,
@@ -6018,7 +6011,7 @@ class XlaSparseGradientsStack(OperandOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        unstacked_gradients: Sequence[Operand[Input_dtype_Any] | TensorLike],
+        unstacked_gradients: Sequence[OperandLike[Input_dtype_Any]],
         interleaved: bool,
         dtype: type[Dtype_Any],
         *,
@@ -6199,8 +6192,8 @@ class XlaVariadicReduce(ListOp[D]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[T_Number_Quantized_Bool] | TensorLike],
-        init_value: Sequence[Operand[T_Number_Quantized_Bool] | TensorLike],
+        input: Sequence[OperandLike[T_Number_Quantized_Bool]],
+        init_value: Sequence[OperandLike[T_Number_Quantized_Bool]],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
@@ -6246,8 +6239,8 @@ class XlaVariadicReduceV2(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
-        init_values: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
+        init_values: Sequence[OperandLike[Any]],
         dimensions_to_reduce: Sequence[int],
         reducer: FunctionRef | Callable[..., object],
         *,
@@ -6293,7 +6286,7 @@ class XlaVariadicSort(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        inputs: Sequence[Operand[Any] | TensorLike],
+        inputs: Sequence[OperandLike[Any]],
         dimension: OperandLike[Int32],
         comparator: FunctionRef | Callable[..., object],
         is_stable: bool,
@@ -6338,7 +6331,7 @@ class XlaWhile(ListOp[Any]):
     @staticmethod
     def create(
         scope: Scope,
-        input: Sequence[Operand[Any] | TensorLike],
+        input: Sequence[OperandLike[Any]],
         cond: FunctionRef | Callable[..., object],
         body: FunctionRef | Callable[..., object],
         *,
