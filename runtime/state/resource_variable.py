@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from opsmith.core.builder import build_op, draft_of
 from opsmith.core.constant import ArrayOf, Nested, overloaded_static
+from opsmith.core.inputs import first_operand
 from opsmith.core.operands import D, Operand, OperandLike, Output, is_lazy
 from opsmith.core.operation import Operation
 from opsmith.core.operators import build, home_of
@@ -356,7 +357,7 @@ class ResourceVariable(Operand[D]):
         with Subject(op_type, draft.name).blamed():
             if isinstance(value, Operand):
                 _check_dtype(value, self.dtype)
-            else:
+            elif first_operand(value) is None:
                 value = fitted(value, self.dtype, self._shape)
         if self._shape.is_fully_defined and "validate_shape" in draft.schema.attrs:
             builder.set_attr("validate_shape", True)

@@ -58,6 +58,14 @@ def test_a_variable_is_read_after_the_ops_controls(graph, ops):
     assert run(graph, later.fill([n, 1], 0)).shape == (3, 1)
 
 
+def test_a_variable_is_assigned_a_list(graph, ops):
+    v = ResourceVariable.create(ops, [0, 0])
+    later = ops.with_control_dependencies([v.assign(ops, [ops.constant(3), 1])])
+    assert run(graph, v.read(later)).tolist() == [3, 1]
+    with pytest.raises(TypeError, match="float32"):
+        v.assign(ops, [ops.constant(3.0), 1])
+
+
 def test_in_an_init_scope_and_in_a_function(graph, ops):
     init = ops.with_init_scope()
     v = ResourceVariable.create(ops, init.fill([init.constant(2), 1], 1.0))
