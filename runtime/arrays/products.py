@@ -97,20 +97,31 @@ def tensordot(
             raise OpsmithValueError(f"the axes {of_a} and {of_b} do not pair up")
         for a_axis, b_axis in zip(of_a, of_b, strict=True):
             _check_sizes(a, a_axis, b, b_axis)
-        (left, rows), (right, columns) = _as_matrix(ops, a, of_a), _as_matrix(
-            ops, b, of_b
-        )
-        product = _product(ops, left, swapped(ops, right, 0))
-        return ops.reshape(product, [*rows, *columns]).output
+        left, flips_a, rows = _as_matrix(ops, a, of_a)
+        right, flips_b, columns = _as_matrix(ops, b, of_b)
+        # MatMul has no kernels for most integers, and a wider product wraps round alike.
+        wide = Int64 if kind_of(a.dtype) == "int" and a.dtype is not Int32 else None
+        left, right = cast(ops, left, wide), cast(ops, right, wide)
+        product = ops.mat_mul(left, right, transpose_a=flips_a, transpose_b=not flips_b)
+        return ops.reshape(cast(ops, product, a.dtype), [*rows, *columns]).output
 
 
-def _as_matrix(ops: Ops, x: Tensor, summed: list[int]) -> tuple[Tensor, list[Any]]:
-    """`x` with its summed axes as columns, and the sizes of the others."""
+def _as_matrix(
+    ops: Ops, x: Tensor, summed: list[int]
+) -> tuple[Tensor, bool, list[Any]]:
+    """`x` as a matrix, whether its summed axes are the rows, and the other axes' sizes.
+
+    Transposing a large weight takes longer than the product, so axes move only if they must.
+    """
     sizes = sizes_of(ops, x)
-    kept = [axis for axis in range(len(sizes)) if axis not in summed]
-    shape = [math.prod(sizes[axis] for axis in axes) for axes in (kept, summed)]
-    matrix = ops.reshape(ops.transpose(x, kept + summed), shape)
-    return matrix, [sizes[axis] for axis in kept]
+    axes = list(range(len(sizes)))
+    kept = [axis for axis in axes if axis not in summed]
+    are_rows = summed + kept == axes
+    if not are_rows and kept + summed != axes:
+        x = ops.transpose(x, kept + summed)
+    groups = (summed, kept) if are_rows else (kept, summed)
+    shape = [math.prod(sizes[axis] for axis in group) for group in groups]
+    return ops.reshape(x, shape), are_rows, [sizes[axis] for axis in kept]
 
 
 def outer(x1: OperandLike[NumberT], x2: OperandLike[NumberT], /) -> Output[NumberT]:
