@@ -8,7 +8,7 @@ SOURCES := runtime generator generated templates ops_registry cli
 # Without bytecode, each child process would compile the generated package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: generate test test-cluster lint bench links system-tools
+.PHONY: generate test test-cluster test-pretrained lint bench links system-tools
 
 generate: links
 	$(BIN)/opsmith generate
@@ -21,6 +21,10 @@ test: .venv/dev links system-tools
 test-cluster: .venv/dev links system-tools
 	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) \
 		sh -c 'ip link set lo up && exec $(BIN)/pytest -m cluster'
+
+# The first run downloads distilgpt2, which is 353 MB, from the Hugging Face hub.
+test-pretrained: .venv/dev links
+	$(BIN)/pytest -m pretrained -rP tests/examples
 
 lint: .venv/dev links
 	$(BIN)/ruff check .

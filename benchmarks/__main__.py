@@ -18,6 +18,7 @@ ROWS = {
     "gradient": "building",
     "train": "running",
     "embedding": "running",
+    "gpt2": "decoding",
     "transfer": "running",
     "generate": "generating",
     "check_types": "generating",
