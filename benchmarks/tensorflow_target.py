@@ -7,15 +7,17 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
-from benchmarks.measuring import Result, medians
+from benchmarks.measuring import Result, median_pair
 from benchmarks.mixed_graph import tensorflow
 from opsmith.generator.pipeline import generate
 from opsmith.generator.sources import BUNDLED_REGISTRY, read_sources
 
 _BUILD = Path(__file__).parents[1] / "examples" / "custom_op" / "build.sh"
 _TARGET = 1 / 1.1
+_CALLS = 20
 
 
 def _package_and_library(folder: Path) -> tuple[Any, Any]:
@@ -56,5 +58,8 @@ def functions() -> Iterator[Result]:
         }
         for work, pair in pairs.items():
             # Many short turns, since the difference is far below the machine's noise.
-            times = medians(*pair, rounds=41, repeats=200, scale=1e6)
+            turns = [
+                [timeit(each, number=_CALLS) for each in pair] for _ in range(1001)
+            ]
+            times = median_pair(turns, 1e6 / _CALLS)
             yield Result(f"Eager {work}", *times, "µs", _TARGET)
