@@ -43,7 +43,7 @@ def clip_by_global_norm(
     _check(given, max_norm)
     present = [each for each in given if each is not None]
     is_wide = any(each.dtype in (Float64, Complex128) for each in present)
-    dtype: type[DType] = Float64 if is_wide else Float32
+    dtype: type[Any] = Float64 if is_wide else Float32
     with transaction(ops):
         # Values for one row must be added before they are squared.
         rows = [distinct(ops, x) if x else None for x in map(rows_of, present)]
