@@ -6,7 +6,9 @@ PROGRAM = """\
 from typing import assert_type
 import numpy as np
 from opsmith import Float32, Graph, Int64, Output, ResourceVariable, SavedModel, Session
+from opsmith import gradients
 from opsmith.ops import Ops
+from opsmith.training import AdamW, clip_by_global_norm
 ops = Ops(graph := Graph())
 w = ResourceVariable.create(ops, [1.0], name="w")
 i = ops.constant(1)
@@ -17,6 +19,13 @@ assert_type(ResourceVariable.create(ops, w * 2, shape=[1]), ResourceVariable[Flo
 SavedModel.export("m", Session(graph), {"f": ({"i": i}, {"y": w, "z": w * 2})})
 model = SavedModel.load("m")
 SavedModel.export("m", model.session, {**model.signatures, "f": ({}, {"y": w})})
+d = ResourceVariable.declare(ops, Float32, (None, 2), name="d")
+assert_type(d, ResourceVariable[Float32])
+Session(graph).assign({d: np.ones((1, 2)), "w": [1.0]})
+clipped, _ = clip_by_global_norm(ops, gradients(ops, d * w, [d, w]), 1.0)
+assert_type(clipped, list[Output[Float32] | None])
+AdamW(exempt=[w], lazy=True).apply_gradients(ops, clipped, [d, w])
+d.assign(ops, i)  # wrong
 w.assign(ops, i)  # wrong
 ops.add_v2(w, i)  # wrong
 ResourceVariable.create(ops, 1.0, trainible=True)  # wrong
