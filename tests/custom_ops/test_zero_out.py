@@ -68,6 +68,32 @@ print(tf.load_op_library({str(built / "zero_out.so")!r}).zero_out([5, 6]).numpy(
     assert run_python(program, cwd=built).stdout == RESULT + "[5 0]\n"
 
 
+@pytest.mark.parametrize("first", ["ours", "theirs"])
+def test_to_tensorflow_shares_the_library_whichever_side_loads_it(built, first):
+    program = f"""
+        import my_ops, opsmith, tensorflow as tf
+        from opsmith.interop import to_tensorflow
+
+        @opsmith.register_gradient(my_ops.ZeroOut)
+        def rule(ops, op, grad, *, keep):
+            return my_ops.ZeroOut.create(ops, grad, keep=keep)
+
+        def ours(x):
+            with tf.GradientTape() as tape:
+                y = to_tensorflow(my_ops.ZeroOut.create)(x, keep=2)
+            print(y.numpy(), tape.gradient(y, x).numpy())
+
+        def theirs(x):
+            print(tf.load_op_library({str(built / "zero_out.so")!r}).zero_out(x).numpy())
+
+        x = tf.Variable([4.0, 5.0, 6.0])
+        for use in {first}, theirs, ours:
+            use(x)
+    """
+    printed = run_python(program, cwd=built).stdout.splitlines()
+    assert printed[1:] == ["[4. 0. 0.]", "[4. 5. 0.] [1. 1. 0.]"]
+
+
 def test_a_second_library_with_the_op_is_refused_and_the_first_still_works(moved):
     (moved / "other.so").write_bytes((moved / "zero_out.so").read_bytes() + b"\0")
     program = PROGRAM + """

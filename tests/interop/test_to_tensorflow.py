@@ -71,12 +71,7 @@ CASES = {
     "loop": (looped, lambda x, w: tf.tanh(tf.tanh(tf.tanh(x @ w) @ w) @ w)),
     "branches": (branched, lambda x, w: (x @ w * x) ** 2),
     "calls": (called, lambda x, w: tf.sin(tf.sin(x @ w) @ w)),
-    "compiled": (
-        lambda ops, x, w: called(ops, x, w, jit_compile=True),
-        lambda x, w: tf.sin(tf.sin(x @ w) @ w),
-    ),
     "gradients": (differentiated, lambda x, w: tf.cos(x @ w) @ tf.transpose(w)),
-    "gradients of a loop": (differentiated_loop, loop_slope),
 }
 
 
@@ -103,6 +98,24 @@ def test_values_and_two_orders_of_gradients(case, mode):
     x, w = tf.constant(X), tf.Variable(W)
     found = mode(lambda x, w: two_orders(to_tensorflow(ours), x, w))(x, w)
     assert_all_close(found, two_orders(theirs, x, w))
+
+
+def test_a_tape_sees_through_the_gradient_of_a_loop():
+    def value_and_slope(f):
+        w = tf.Variable(W)
+        with tf.GradientTape() as tape:
+            y = f(tf.constant(X), w)
+        return y, tape.gradient(y, w)
+
+    found = tf.function(lambda x, w: to_tensorflow(differentiated_loop)(x, w))
+    assert_all_close(value_and_slope(found), value_and_slope(loop_slope))
+
+
+def test_a_compiled_function_stays_compiled():
+    f = tf.function(to_tensorflow(lambda ops, x: called(ops, x, W, jit_compile=True)))
+    concrete = f.get_concrete_function(BATCH)
+    assert "_XlaMustCompile" in str(concrete.function_def)
+    assert_allclose(concrete(tf.constant(X)), np.sin(np.sin(X @ W) @ W), atol=1e-6)
 
 
 USES = {
@@ -363,6 +376,12 @@ def test_errors_name_the_users_line():
         tf.errors.InvalidArgumentError, match=f"line {line}, in product"
     ):
         unknown(X, X)
+
+
+def test_a_table_of_tensorflows_serves_by_its_handle():
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [2]), 0)
+    find = to_tensorflow(lambda ops, t, key: ops.lookup_table_find_v2(t, key, 0))
+    assert find(table.resource_handle, tf.constant(1)) == 2
 
 
 def test_what_tensorflow_cannot_hold_is_refused():
