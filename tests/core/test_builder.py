@@ -74,7 +74,7 @@ REFUSALS = [
     (lambda o, x: o.pack([x], axis=2**63), ValueError, "does not fit int64"),
     (lambda o, x: o.mirror_pad(x, [[0, 0]], "WRAP"), ValueError, "is 'WRAP', but must be one of 'REFLECT', 'SYMMETRIC'"),
     (lambda o, x: o.shape(x, out_type=Float32), TypeError, "is float32, but must be one of int32, int64"),
-    (lambda o, x: o.cast(x, np.float32), TypeError, "expected a dtype such as"),
+    (lambda o, x: o.cast(x, np.floating), TypeError, "expected a dtype such as"),
     (lambda o, x: o.split(0, x, 0), ValueError, "'num_split' is 0, but must be at least 1"),
     (lambda o, x: o.split(0, x, 10**9), ValueError, "over the limit"),
     (lambda o, x: builder(o, "Split", 0, x).build(), TypeError, "attr 'num_split' (int) is required"),
