@@ -125,7 +125,8 @@ def _op(op: OpModel, imports: TensorFlowImports) -> _Op:
     # TensorFlow's functions take the inputs, the attrs for which the OpDef has no
     # default, and then the others. Some of their names differ, so we go by position.
     attrs = [attr for attr in op.attrs if attr.python_name]
-    required = [*op.inputs, *(attr for attr in attrs if attr.own_default is None)]
+    required: list[Arg | Attr] = [*op.inputs]
+    required += (attr for attr in attrs if attr.own_default is None)
     optional = [attr for attr in attrs if attr.own_default is not None]
     names = tuple(each.name for each in required)
     defaults = ", ".join(
