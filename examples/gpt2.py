@@ -176,7 +176,9 @@ def main(
             gpt2 = GPT2(session, folder)
             tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
         except (OSError, KeyError, ValueError, SafetensorError) as error:
-            raise BadParameter(f"cannot load {model}: {error}") from None
+            raise BadParameter(
+                f"no usable folder or hub model {model}: {error}"
+            ) from None
         prompt_ids, text_ids = tokenizer.encode(prompt).ids, tokenizer.encode(text).ids
         most = gpt2.config.n_positions
         if not 1 <= len(prompt_ids) <= most:

@@ -169,7 +169,7 @@ def test_the_command_refuses_bad_arguments(folder, option, value, message):
 def test_the_command_refuses_a_damaged_folder(folder, name, damage):
     damage(folder / name)
     result = command(folder)
-    assert result.exit_code == 2 and f"cannot load {folder}" in result.stderr
+    assert result.exit_code == 2 and f"hub model {folder}: " in result.stderr
 
 
 @pytest.mark.parametrize("check", [checkers.mypy, checkers.pyright])
