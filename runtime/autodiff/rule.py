@@ -9,9 +9,10 @@ from opsmith.core.bindings import Op
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, form_of
-from opsmith.core.schema import CACHE_SIZE, AttrSpec, OpSchema
+from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithTypeError
+from opsmith.values.attr_specs import CACHE_SIZE, AttrSpec
 from opsmith.values.attrs import attr_from_proto
 from opsmith.wording import did_you_mean
 

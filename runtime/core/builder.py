@@ -19,10 +19,11 @@ from opsmith.core.inputs import (
 from opsmith.core.operands import D, Operand, OperandLike, Output
 from opsmith.core.operation import Operation, as_operation, is_ref
 from opsmith.core.resources import check_held_dtypes
-from opsmith.core.schema import CACHE_SIZE, OpSchema
+from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.locations import Subject, user_location
 from opsmith.protos.op_defs import successor_of
+from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.attrs import function_refs
 from opsmith.values.devices import DeviceSpec, merge_devices
 from opsmith.values.dtypes import DType, Resource

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from opsmith.core.schema import CACHE_SIZE, ArgSpec, OpSchema, handle_hint
+from opsmith.core.schema import ArgSpec, OpSchema
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.attr_kinds import held_kind
 from opsmith.protos.function_names import values_in
 from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.protos.op_defs import tensor_count
+from opsmith.values.attr_specs import CACHE_SIZE, handle_hint
 from opsmith.values.attrs import AttrPlaceholder, attr_from_proto, attr_to_proto
 from opsmith.values.dtypes import DType, Resource, String, dtype_of_number
 

@@ -10,9 +10,10 @@ from opsmith.core.forms import check_arity
 from opsmith.core.operands import Operand
 from opsmith.core.operation import schema_of
 from opsmith.core.resources import held_dtypes
-from opsmith.core.schema import ArgSpec, AttrSpec, OpSchema
+from opsmith.core.schema import ArgSpec, OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.values import dtypes
+from opsmith.values.attr_specs import AttrSpec
 from opsmith.values.attrs import AttrPlaceholder
 from opsmith.values.dtypes import DType, as_dtype, dtype_of_number, is_dtype, kind_of
 from opsmith.values.literals import (

@@ -14,7 +14,7 @@ from opsmith.core.forms import OpForm, settle_form
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, OpFields, form_of, label_of, schema_of
 from opsmith.core.registry import Registry
-from opsmith.core.schema import CACHE_SIZE, OpSchema
+from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope, controls_of, plain
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import explain
@@ -34,6 +34,7 @@ from opsmith.graphs.backend import Backend, HigherLayers
 from opsmith.locations import user_location
 from opsmith.protos.messages import ConfigProto, NodeDef
 from opsmith.protos.name_table import NameTable, check_name
+from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.dtypes import DType, kind_of
 from opsmith.values.tensors import tensor_from_proto
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand
-from opsmith.core.schema import OpSchema, handle_hint
+from opsmith.core.schema import OpSchema
 from opsmith.datasets.specs import HandleSpec, Specs, TensorSpec
 from opsmith.errors import OpsmithTypeError
 from opsmith.protos.messages import FunctionDef, NodeDef
 from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.values.attr_specs import handle_hint
 from opsmith.values.dtypes import DType, Resource, dtype_of_number
 from opsmith.values.shapes import shape_from_proto
 

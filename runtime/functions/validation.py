@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from opsmith.compat.functions import FunctionWiring
-from opsmith.core.schema import AttrSpec
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.messages import FunctionDef, OpDef
+from opsmith.values.attr_specs import AttrSpec
 from opsmith.values.dtypes import dtype_of_number
 from opsmith.wording import labelled
 

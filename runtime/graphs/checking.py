@@ -7,10 +7,10 @@ from opsmith.core.builder import check_references, usable_controls
 from opsmith.core.forms import OpForm, settle_form
 from opsmith.core.inputs import check_constant_dtype
 from opsmith.core.operation import Operation, attr_of, form_of, schema_of
-from opsmith.core.schema import CACHE_SIZE
 from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.protos import wire
 from opsmith.protos.data_types import REF_OFFSET
+from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.attrs import attr_from_proto, attr_to_proto
 from opsmith.wording import node_label, relabelled
 

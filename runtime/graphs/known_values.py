@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from opsmith.core.forms import OpForm
 from opsmith.core.operands import Operand, Output, is_lazy, output_of
 from opsmith.core.operation import attr_of, form_of
-from opsmith.core.schema import CACHE_SIZE
 from opsmith.errors import NotFoundError, TensorFlowMissingError
 from opsmith.graphs.backend import backend_of
 from opsmith.protos.messages import AttrValue
 from opsmith.protos.op_kinds import SHAPES_ATTR
 from opsmith.protos.op_rules import op_rules
+from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.dtypes import Bool, Int32, Int64
 from opsmith.values.shapes import MAX_RANK, UNKNOWN_RANK, Shape, shape_from_proto
 

@@ -10,7 +10,6 @@ from opsmith.core.environment import Environment
 from opsmith.core.operands import D, Operand, output_of
 from opsmith.core.operation import Operation, as_operation
 from opsmith.core.registry import Registry, as_registry
-from opsmith.core.schema import Verbatim
 from opsmith.core.scope import (
     HasOperation,
     Scope,
@@ -28,6 +27,7 @@ from opsmith.graphs.renaming import SHARING_ATTRS, prefix_state
 from opsmith.protos.messages import NodeDef
 from opsmith.protos.op_kinds import COLOCATION_ATTR, COLOCATION_PREFIX, SHAPES_ATTR
 from opsmith.rebuild.values import filled_tensor
+from opsmith.values.attr_specs import Verbatim
 from opsmith.values.attrs import attr_to_proto
 from opsmith.values.devices import DeviceSpec
 from opsmith.values.literals import TensorLike, to_bytes

@@ -17,7 +17,6 @@ from opsmith.core.forms import OpForm
 from opsmith.core.op_classes import Op
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, form_of, own_bytes_of, schema_of
-from opsmith.core.schema import CACHE_SIZE
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithError
 from opsmith.graphs.backend import Backend, backend_of, graph_of
@@ -33,6 +32,7 @@ from opsmith.protos.tensor_names import components, parse_input
 from opsmith.transforms import belongings
 from opsmith.transforms.rewriting import rewrite, source_of
 from opsmith.transforms.uses import consumers
+from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.dtypes import DType, String, kind_of
 from opsmith.values.shapes import MAX_RANK, Shape
 
