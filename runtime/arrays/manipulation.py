@@ -26,7 +26,7 @@ from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.known_values import known_shape
 from opsmith.ops import Ops
-from opsmith.values.dtypes import Int64
+from opsmith.values.dtypes import Int32, Int64, UInt16
 from opsmith.wording import expect
 
 
@@ -168,7 +168,9 @@ def tile(x: Operand[AnyT], repetitions: Sequence[Size], /) -> Output[AnyT]:
         expect(repetitions, Sequence | np.ndarray, "repetitions is a sequence of sizes")
         counts, rank = as_sizes(ops, listed(repetitions)), rank_of(x)
         wide = x[(None,) * (len(counts) - rank)] if len(counts) > rank else x
-        return ops.tile(wide, [1] * (rank - len(counts)) + counts).output
+        # Tile has no kernel for uint16.
+        source = cast(ops, wide, Int32 if x.dtype is UInt16 else None)
+        return cast(ops, ops.tile(source, [1] * (rank - len(counts)) + counts), x.dtype)
 
 
 def repeat(

@@ -4,6 +4,8 @@
 # mypy: disable-error-code="overload-overlap"
 # pyright: reportOverlappingOverload=false
 
+import math
+import numbers
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -48,6 +50,7 @@ from opsmith.values.dtypes import (
     Int64,
     kind_of,
 )
+from opsmith.wording import expect
 
 
 @overload
@@ -134,7 +137,12 @@ def var(
 ) -> Output[FloatT]:
     """The summed squares about the mean, over the count less `correction`."""
     with building("var", x, kinds=FLOAT) as ops:
-        return cast(ops, _variance(ops, x, axis, correction, keepdims), x.dtype)
+        values = widened(ops, x)
+        centre = reduced(ops, ops.mean, values, axis, True)
+        total = reduced(
+            ops, ops.sum, ops.squared_difference(values, centre), axis, keepdims
+        )
+        return cast(ops, total / _freedom(ops, values, axis, correction), x.dtype)
 
 
 def std(
@@ -147,21 +155,24 @@ def std(
 ) -> Output[FloatT]:
     """The square root of `var`."""
     with building("std", x, kinds=FLOAT) as ops:
+        values = widened(ops, x)
+        centred = values - reduced(ops, ops.mean, values, axis, True)
+        # Unlike the gradient of a square root, that of this op is finite at zero.
+        norm = reduced(ops, ops.euclidean_norm, centred, axis, keepdims)
         return cast(
-            ops, ops.sqrt(_variance(ops, x, axis, correction, keepdims)), x.dtype
+            ops, norm / ops.sqrt(_freedom(ops, values, axis, correction)), x.dtype
         )
 
 
-def _variance(
-    ops: Ops, x: Tensor, axis: Axes | None, correction: float, keepdims: bool
-) -> Tensor:
-    x = widened(ops, x)
-    squares = ops.squared_difference(x, reduced(ops, ops.mean, x, axis, True))
-    if not correction:
-        return reduced(ops, ops.mean, squares, axis, keepdims)
-    freedom = _count(ops, x, axis) - correction
-    divisor = ops.select_v2(freedom > 0, freedom, float("nan"))
-    return reduced(ops, ops.sum, squares, axis, keepdims) / divisor
+def _freedom(ops: Ops, x: Tensor, axis: Axes | None, correction: float) -> Tensor:
+    expect(correction, numbers.Real, "correction is a number")
+    shape = known_shape(x)
+    sizes = [None] if shape.rank is None else [shape[i] for i in axes_of(ops, x, axis)]
+    if None not in sizes:
+        known = math.prod(size or 0 for size in sizes) - correction
+        return tensor(ops, known if known > 0 else math.nan, x.dtype)
+    left = _count(ops, x, axis) - correction
+    return ops.select_v2(left > 0, left, math.nan)
 
 
 def _count(ops: Ops, x: Tensor, axis: Axes | None) -> Tensor:

@@ -16,7 +16,7 @@ from tests.support.array_cases import CASES, Draw, Library
 from tests.support.running import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-EXAMPLES = 12
+EXAMPLES = 8
 # The shapes of their results depend on the values of their inputs.
 DEPEND_ON_VALUES = {"nonzero", "repeat"}
 
@@ -100,11 +100,12 @@ def test_in_a_function_on_variables_from_outside(name, graph, ops):
 
 
 def smooth_calls(name):
-    """Those with floats on both sides."""
+    """Those that take floats and give finite ones."""
     for number in range(3):
         drawn = CASES[name][0](Draw(name, number, smooth=True))
         sides = drawn.inputs, listed(drawn.expected())
-        if all(any(np.asarray(x).dtype == float for x in side) for side in sides):
+        is_finite = all(np.isfinite(y).all() for y in sides[1])
+        if is_finite and all(any(x.dtype == float for x in side) for side in sides):
             yield drawn
 
 

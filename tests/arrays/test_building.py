@@ -156,6 +156,12 @@ def test_long_sorts_are_stable(either):
     np.testing.assert_array_equal(found, np.argsort(array, kind="stable"))
 
 
+def test_tile_of_a_dtype_that_its_kernel_lacks(either):
+    ops, value = either
+    found = value(arrays.tile(ops.constant(np.uint16([65535])), (2,)))
+    np.testing.assert_array_equal(found, np.uint16([65535] * 2), strict=True)
+
+
 def test_softmax_of_large_numbers_and_the_norm_of_zero(graph, ops):
     x, zero = ops.constant([[1e4], [0.0]]), ops.constant([0.0, 0.0])
     assert run(graph, arrays.log_softmax(x, 0)).tolist() == [[0], [-1e4]]
@@ -163,6 +169,11 @@ def test_softmax_of_large_numbers_and_the_norm_of_zero(graph, ops):
         0,
         0,
     ]
+
+
+def test_the_gradient_of_std_is_zero_where_nothing_varies(graph, ops):
+    x = ops.constant([2.0, 2.0])
+    assert run(graph, gradients(ops, arrays.std(x), [x]))[0].tolist() == [0, 0]
 
 
 def test_cholesky_of_a_matrix_that_is_not_positive(either):
