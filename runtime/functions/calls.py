@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from opsmith.core.builder import build_op
 from opsmith.core.forms import OpForm
+from opsmith.core.inputs import first_operand
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
@@ -51,6 +52,7 @@ class Instance(NamedTuple):
         self, scope: Scope, args: Sequence[Any], names: Sequence[str] = ()
     ) -> list[Output[Any]]:
         """The checked arguments, and then the captures."""
+        args = [_packed(scope, value) for value in args]
         check_arguments(args, dtypes_of(self.arguments), names)
         inputs = []
         for index, (value, spec) in enumerate(zip(args, self.arguments, strict=True)):
@@ -135,3 +137,10 @@ def with_aliases(definition: Definition, groups: Mapping[int, int]) -> Definitio
     proto.resource_arg_unique_id.update(groups)
     name_by_content(proto, definition.name.rpartition("_")[0])
     return Definition(proto, definition.callees, definition.locations)
+
+
+def _packed(scope: Scope, value: Any) -> Any:
+    """An argument, with a `Pack` in place of a list that holds operands."""
+    if not isinstance(value, list | tuple) or first_operand(value) is None:
+        return value
+    return build_op(scope, "Pack", scope.make_op_name("Pack"), [value]).outputs[0]

@@ -76,6 +76,14 @@ def test_in_an_init_scope_and_in_a_function(graph, ops):
     assert [x.shape for x in run(graph, [v, f(ops, 4)])] == [(2, 1), (4, 3)]
 
 
+def test_an_argument_of_a_function(either):
+    ops, value = either
+    negate = Function.trace(lambda _, x: -x, TensorSpec(Int32, (2,)), scope=ops)
+    assert value(negate(ops, [ops.constant(3), 1])).tolist() == [-3, -1]
+    with pytest.raises(TypeError, match="float32"):
+        negate(ops, [ops.constant(3.0), 1])
+
+
 def test_gradients_pass_through(graph, ops):
     x = ops.constant(2.0)
     assert run(graph, gradients(ops, ops.square([x, 1, x]), [x])) == [8]
