@@ -3910,6 +3910,7 @@ class Ops(BaseOps):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
 
         Outputs:
             output: Of shape `[batch, out_height, out_width, channels]`.
@@ -3944,6 +3945,7 @@ class Ops(BaseOps):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NDHWC.
+                The plain CPU kernel refuses NCDHW.
 
         Outputs:
             output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
@@ -7057,6 +7059,7 @@ class Ops(BaseOps):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
             dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
 
         Outputs:
@@ -7102,7 +7105,9 @@ class Ops(BaseOps):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
-            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+                The plain CPU kernel refuses NCHW.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
+                plain CPU kernel takes only ones.
 
         Outputs:
             output: The filter's gradient, in that shape.
@@ -7168,7 +7173,9 @@ class Ops(BaseOps):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
-            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+                The plain CPU kernel refuses NCHW.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
+                plain CPU kernel takes only ones.
 
         Outputs:
             output: The input's gradient, in that shape.
@@ -7226,6 +7233,7 @@ class Ops(BaseOps):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NDHWC.
+                The plain CPU kernel refuses NCDHW.
             dilations: The spacing of the filter's taps, listed like `strides`. The
                 plain CPU kernel takes only ones.
 
@@ -8772,8 +8780,8 @@ class Ops(BaseOps):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentityV3[T_Any]:
-        """Passes a tensor on, and publishes it to `debug_urls` with the node's input or
-        output that it is.
+        """Passes a tensor on, and publishes it to `debug_urls`, saying which node's
+        input or output it is.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV3
         """
@@ -9401,7 +9409,8 @@ class Ops(BaseOps):
         Args:
             input: Images of shape `[batch, h, w, c * b * b]`.
             block_size: The side `b` of each square block, at least 2. At least 2.
-            data_format: The order of the axes. The shapes here are for NHWC.
+            data_format: The order of the axes. The shapes here are for NHWC. The plain
+                CPU kernel refuses NCHW.
 
         Outputs:
             output: Images of shape `[batch, h * b, w * b, c]`.
@@ -9438,6 +9447,7 @@ class Ops(BaseOps):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
             dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
                 plain CPU kernel takes only ones.
 
@@ -13986,8 +13996,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> InvGrad[T_Float_Complex]:
-        """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y`; use
-        `ReciprocalGrad`.
+        """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y` with a
+        complex `y` conjugated; use `ReciprocalGrad`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvGrad
         """
@@ -16465,6 +16475,7 @@ class Ops(BaseOps):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
 
         Outputs:
             output: Of shape `[batch, out_height, out_width, channels]`.
@@ -16503,6 +16514,7 @@ class Ops(BaseOps):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NDHWC.
+                The plain CPU kernel refuses NCDHW.
 
         Outputs:
             output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
@@ -16714,6 +16726,7 @@ class Ops(BaseOps):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
 
         Outputs:
             output: Of shape `[batch, out_height, out_width, channels]`.
@@ -19796,7 +19809,7 @@ class Ops(BaseOps):
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
         """Concatenates quantized tensors along `axis`, rescaling them to one common
-        range.
+        range; needs oneDNN.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
@@ -21954,7 +21967,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> ReciprocalGrad[T_Float_Complex]:
-        """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y`.
+        """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y` with
+        a complex `y` conjugated.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReciprocalGrad
         """
@@ -24993,7 +25007,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> RsqrtGrad[T_Float_Complex]:
-        """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3`.
+        """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3` with
+        a complex `y` conjugated.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RsqrtGrad
         """
@@ -26998,7 +27013,8 @@ class Ops(BaseOps):
         Args:
             input: Images of shape `[batch, h * b, w * b, c]`.
             block_size: The side `b` of each square block, at least 2. At least 2.
-            data_format: The order of the axes. The shapes here are for NHWC.
+            data_format: The order of the axes. The shapes here are for NHWC. The plain
+                CPU kernel refuses NCHW.
 
         Outputs:
             output: Images of shape `[batch, h, w, c * b * b]`.
@@ -27064,8 +27080,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SparseAdd[T_Number_Quantized]:
-        """Adds two sparse tensors of one shape, dropping sums whose magnitude is below
-        `thresh`.
+        """Adds two sparse tensors of one shape; where both have an entry, a sum of
+        magnitude below `thresh` is dropped.
 
         Outputs:
             sum_indices: A tensor of int64.
@@ -28704,7 +28720,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SqrtGrad[T_Float_Complex]:
-        """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y`.
+        """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y` with a
+        complex `y` conjugated.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SqrtGrad
         """
@@ -28734,7 +28751,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> SquaredDifference[T_Float_Complex_Int32Or64]:
-        """Squares the difference between `x` and `y`, element by element.
+        """Squares the difference between `x` and `y`, element by element, taking the
+        magnitude of a complex one.
 
         Args:
             x: Values of any shape.
@@ -29810,8 +29828,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> StoreMinibatchStatisticsInFdo:
-        """Records minibatches' id counts, to tune later compilations for a TPU's
-        SparseCore.
+        """Takes minibatches' id counts for tuning a TPU's SparseCore, but the
+        open-source kernel stores nothing.
 
         Args:
             sample_count: At least 1.
@@ -30752,8 +30770,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> TensorArrayGrad:
-        """Finds or creates the TensorArray that collects another one's gradients, by a
-        reference handle, and is removed; use `TensorArrayGradV3`.
+        """Gives a reference handle to the TensorArray that collects another one's
+        gradients, and is removed; use `TensorArrayGradV3`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 
@@ -33729,7 +33747,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> WindowOp:
-        """Makes a window dataset out of a flat list of its elements' tensors.
+        """Rebuilds one window of `WindowDataset` as a dataset, from a flat list of its
+        elements' tensors.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.
@@ -34638,8 +34657,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
-        """Updates the rows at `indices` of an embedding table by Adagrad, on a TPU's
-        SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by Adagrad, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -34665,8 +34684,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
-        """Updates the rows at `indices` of an embedding table by Adagrad with momentum,
-        on a TPU's SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by Adagrad with
+        momentum, on a TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -34692,8 +34711,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
-        """Updates the rows at `indices` of an embedding table by Adam, on a TPU's
-        SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by Adam, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -34720,8 +34739,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreFtrl:
-        """Updates the rows at `indices` of an embedding table by FTRL, on a TPU's
-        SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by FTRL, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -34741,8 +34760,8 @@ class Ops(BaseOps):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreSgd:
-        """Updates the rows at `indices` of an embedding table by gradient descent, on a
-        TPU's SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by gradient
+        descent, on a TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -34808,8 +34827,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput:
-        """Updates a TPU embedding table by Adagrad, and its custom combiner's weights
-        too.
+        """Gives a TPU embedding table as updated by Adagrad, and its custom combiner's
+        new weights.
 
         Args:
             max_valency: At least 0.
@@ -34856,8 +34875,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput:
-        """Updates a TPU embedding table by Adagrad with momentum, and its custom
-        combiner's weights too.
+        """Gives a TPU embedding table as updated by Adagrad with momentum, and its
+        custom combiner's new weights.
 
         Args:
             max_valency: At least 0.
@@ -34904,7 +34923,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput:
-        """Updates a TPU embedding table by Adam, and its custom combiner's weights too.
+        """Gives a TPU embedding table as updated by Adam, and its custom combiner's new
+        weights.
 
         Args:
             max_valency: At least 0.
@@ -34944,8 +34964,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput:
-        """Updates TPU embedding tables with a custom optimizer, and their custom
-        combiner's weights too.
+        """Gives TPU embedding tables as updated by a custom optimizer, and their custom
+        combiner's new weights.
 
         Args:
             tables: A list of `N` tensors of float32, at least 1.
@@ -34993,7 +35013,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput:
-        """Updates a TPU embedding table by FTRL, and its custom combiner's weights too.
+        """Gives a TPU embedding table as updated by FTRL, and its custom combiner's new
+        weights.
 
         Args:
             max_valency: At least 0.
@@ -35034,8 +35055,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput:
-        """Updates a TPU embedding table by gradient descent, and its custom combiner's
-        weights too.
+        """Gives a TPU embedding table as updated by gradient descent, and its custom
+        combiner's new weights.
 
         Args:
             max_valency: At least 0.
@@ -35104,8 +35125,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad, given ids in CSR
-        form.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, given
+        ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -35134,8 +35155,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad, with fixed
-        limits on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, with
+        fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -35172,8 +35193,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
-        given ids in CSR form.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad with
+        momentum, given ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -35209,8 +35230,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
-        with fixed limits on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad with
+        momentum, with fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -35247,8 +35268,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adam, given ids in CSR
-        form.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adam, given ids
+        in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -35283,8 +35304,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by Adam, with fixed limits
-        on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adam, with fixed
+        limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -35314,8 +35335,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Float32_Int32]:
-        """Updates embedding tables on a TPU's SparseCore with a custom optimizer, given
-        ids in CSR form.
+        """Gives embedding tables as updated on a TPU's SparseCore by a custom
+        optimizer, given ids in CSR form.
 
         Args:
             tables: A list of `N` tensors of dtype `T`, at least 1.
@@ -35354,8 +35375,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by FTRL, given ids in CSR
-        form.
+        """Gives an embedding table as updated on a TPU's SparseCore by FTRL, given ids
+        in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -35391,8 +35412,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by FTRL, with fixed limits
-        on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by FTRL, with fixed
+        limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -35423,8 +35444,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by gradient descent, given
-        ids in CSR form.
+        """Gives an embedding table as updated on a TPU's SparseCore by gradient
+        descent, given ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -35451,8 +35472,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by gradient descent, with
-        fixed limits on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by gradient
+        descent, with fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -35490,8 +35511,8 @@ class Ops(BaseOps):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad, and its weights
-        for positions too.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, and its
+        new weights for positions.
 
         Args:
             weights: A list of `N` tensors of float32, at least 1.

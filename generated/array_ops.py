@@ -971,7 +971,8 @@ class DepthToSpace(OperandOp[D]):
         Args:
             input: Images of shape `[batch, h, w, c * b * b]`.
             block_size: The side `b` of each square block, at least 2. At least 2.
-            data_format: The order of the axes. The shapes here are for NHWC.
+            data_format: The order of the axes. The shapes here are for NHWC. The plain
+                CPU kernel refuses NCHW.
 
         Outputs:
             output: Images of shape `[batch, h * b, w * b, c]`.
@@ -5020,7 +5021,8 @@ class SpaceToDepth(OperandOp[D]):
         Args:
             input: Images of shape `[batch, h * b, w * b, c]`.
             block_size: The side `b` of each square block, at least 2. At least 2.
-            data_format: The order of the axes. The shapes here are for NHWC.
+            data_format: The order of the axes. The shapes here are for NHWC. The plain
+                CPU kernel refuses NCHW.
 
         Outputs:
             output: Images of shape `[batch, h, w, c * b * b]`.

@@ -4113,7 +4113,7 @@ class TensorArrayGatherV3(OperandOp[D]):
 
 
 class TensorArrayGrad(OperandOp[String]):
-    """Finds or creates the TensorArray that collects another one's gradients, by a reference handle, and is removed; use `TensorArrayGradV3`."""
+    """Gives a reference handle to the TensorArray that collects another one's gradients, and is removed; use `TensorArrayGradV3`."""
 
     __slots__ = ()
     OP_NAME = "TensorArrayGrad"
@@ -4133,8 +4133,8 @@ class TensorArrayGrad(OperandOp[String]):
         *,
         name: str | None = None,
     ) -> TensorArrayGrad:
-        """Finds or creates the TensorArray that collects another one's gradients, by a
-        reference handle, and is removed; use `TensorArrayGradV3`.
+        """Gives a reference handle to the TensorArray that collects another one's
+        gradients, and is removed; use `TensorArrayGradV3`.
 
         Removed in GraphDef version 16; use TensorArrayGradV3.
 

@@ -4837,7 +4837,7 @@ class WindowDataset(OperandOp[Variant]):
 
 
 class WindowOp(OperandOp[Variant]):
-    """Makes a window dataset out of a flat list of its elements' tensors."""
+    """Rebuilds one window of `WindowDataset` as a dataset, from a flat list of its elements' tensors."""
 
     __slots__ = ()
     OP_NAME = "WindowOp"
@@ -4856,7 +4856,8 @@ class WindowOp(OperandOp[Variant]):
         *,
         name: str | None = None,
     ) -> WindowOp:
-        """Makes a window dataset out of a flat list of its elements' tensors.
+        """Rebuilds one window of `WindowDataset` as a dataset, from a flat list of its
+        elements' tensors.
 
         Args:
             inputs: A list of tensors of dtypes `Tinputs`, at least 1.

@@ -206,7 +206,7 @@ class DebugIdentityV2(OperandOp[D]):
 
 
 class DebugIdentityV3(OperandOp[D]):
-    """Passes a tensor on, and publishes it to `debug_urls` with the node's input or output that it is."""
+    """Passes a tensor on, and publishes it to `debug_urls`, saying which node's input or output it is."""
 
     __slots__ = ()
     OP_NAME = "DebugIdentityV3"
@@ -235,8 +235,8 @@ class DebugIdentityV3(OperandOp[D]):
         gated_grpc: bool = False,
         name: str | None = None,
     ) -> DebugIdentityV3[T_Any]:
-        """Passes a tensor on, and publishes it to `debug_urls` with the node's input or
-        output that it is.
+        """Passes a tensor on, and publishes it to `debug_urls`, saying which node's
+        input or output it is.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DebugIdentityV3
         """

@@ -2745,7 +2745,7 @@ class Inv(OperandOp[D]):
 
 
 class InvGrad(OperandOp[D]):
-    """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y`; use `ReciprocalGrad`."""
+    """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y` with a complex `y` conjugated; use `ReciprocalGrad`."""
 
     __slots__ = ()
     OP_NAME = "InvGrad"
@@ -2762,8 +2762,8 @@ class InvGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> InvGrad[T_Float_Complex]:
-        """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y`; use
-        `ReciprocalGrad`.
+        """Gives the gradient of `Inv` from its output `y`, as `-dy * y * y` with a
+        complex `y` conjugated; use `ReciprocalGrad`.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InvGrad
         """
@@ -4598,7 +4598,7 @@ class Reciprocal(OperandOp[D]):
 
 
 class ReciprocalGrad(OperandOp[D]):
-    """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y`."""
+    """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y` with a complex `y` conjugated."""
 
     __slots__ = ()
     OP_NAME = "ReciprocalGrad"
@@ -4615,7 +4615,8 @@ class ReciprocalGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> ReciprocalGrad[T_Float_Complex]:
-        """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y`.
+        """Gives the gradient of `Reciprocal` from its output `y`, as `-dy * y * y` with
+        a complex `y` conjugated.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ReciprocalGrad
         """
@@ -4991,7 +4992,7 @@ class Rsqrt(OperandOp[D]):
 
 
 class RsqrtGrad(OperandOp[D]):
-    """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3`."""
+    """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3` with a complex `y` conjugated."""
 
     __slots__ = ()
     OP_NAME = "RsqrtGrad"
@@ -5008,7 +5009,8 @@ class RsqrtGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> RsqrtGrad[T_Float_Complex]:
-        """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3`.
+        """Gives the gradient of `Rsqrt` from its output `y`, as `-0.5 * dy * y**3` with
+        a complex `y` conjugated.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RsqrtGrad
         """
@@ -6559,7 +6561,7 @@ class Sqrt(OperandOp[D]):
 
 
 class SqrtGrad(OperandOp[D]):
-    """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y`."""
+    """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y` with a complex `y` conjugated."""
 
     __slots__ = ()
     OP_NAME = "SqrtGrad"
@@ -6576,7 +6578,8 @@ class SqrtGrad(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SqrtGrad[T_Float_Complex]:
-        """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y`.
+        """Gives the gradient of `Sqrt` from its output `y`, as `0.5 * dy / y` with a
+        complex `y` conjugated.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SqrtGrad
         """
@@ -6635,7 +6638,7 @@ class Square(OperandOp[D]):
 
 
 class SquaredDifference(OperandOp[D]):
-    """Squares the difference between `x` and `y`, element by element."""
+    """Squares the difference between `x` and `y`, element by element, taking the magnitude of a complex one."""
 
     __slots__ = ()
     OP_NAME = "SquaredDifference"
@@ -6652,7 +6655,8 @@ class SquaredDifference(OperandOp[D]):
         *,
         name: str | None = None,
     ) -> SquaredDifference[T_Float_Complex_Int32Or64]:
-        """Squares the difference between `x` and `y`, element by element.
+        """Squares the difference between `x` and `y`, element by element, taking the
+        magnitude of a complex one.
 
         Args:
             x: Values of any shape.

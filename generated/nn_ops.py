@@ -167,6 +167,7 @@ class AvgPool(OperandOp[D]):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
 
         Outputs:
             output: Of shape `[batch, out_height, out_width, channels]`.
@@ -231,6 +232,7 @@ class AvgPool3D(OperandOp[D]):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NDHWC.
+                The plain CPU kernel refuses NCDHW.
 
         Outputs:
             output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
@@ -750,6 +752,7 @@ class Conv2D(OperandOp[D]):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
             dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
 
         Outputs:
@@ -833,7 +836,9 @@ class Conv2DBackpropFilter(OperandOp[D]):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
-            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+                The plain CPU kernel refuses NCHW.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
+                plain CPU kernel takes only ones.
 
         Outputs:
             output: The filter's gradient, in that shape.
@@ -977,7 +982,9 @@ class Conv2DBackpropInput(OperandOp[D]):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
-            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`.
+                The plain CPU kernel refuses NCHW.
+            dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
+                plain CPU kernel takes only ones.
 
         Outputs:
             output: The input's gradient, in that shape.
@@ -1110,6 +1117,7 @@ class Conv3D(OperandOp[D]):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NDHWC.
+                The plain CPU kernel refuses NCDHW.
             dilations: The spacing of the filter's taps, listed like `strides`. The
                 plain CPU kernel takes only ones.
 
@@ -1495,6 +1503,7 @@ class DepthwiseConv2dNative(OperandOp[D]):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
             dilations: The spacing of the filter's taps, as `[1, down, across, 1]`. The
                 plain CPU kernel takes only ones.
 
@@ -3282,6 +3291,7 @@ class MaxPool(OperandOp[D]):
             explicit_paddings: With EXPLICIT padding, the amounts before and after each
                 axis: eight numbers.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
 
         Outputs:
             output: Of shape `[batch, out_height, out_width, channels]`.
@@ -3351,6 +3361,7 @@ class MaxPool3D(OperandOp[D]):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NDHWC.
+                The plain CPU kernel refuses NCDHW.
 
         Outputs:
             output: Of shape `[batch, out_depth, out_height, out_width, channels]`.
@@ -3870,6 +3881,7 @@ class MaxPoolV2(OperandOp[D]):
             padding: VALID keeps windows inside the input. SAME pads so that each length
                 becomes `ceil(length / stride)`.
             data_format: The order of the axes. The shapes and lists here are for NHWC.
+                The plain CPU kernel refuses NCHW.
 
         Outputs:
             output: Of shape `[batch, out_height, out_width, channels]`.

@@ -153,7 +153,7 @@ class CustomAggregator(
 
 
 class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
-    """Concatenates quantized tensors along `axis`, rescaling them to one common range."""
+    """Concatenates quantized tensors along `axis`, rescaling them to one common range; needs oneDNN."""
 
     OP_NAME = "QuantizedConcatV2"
     __match_args__ = ("values", "axis", "input_mins", "input_maxes")
@@ -174,7 +174,7 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
         name: str | None = None,
     ) -> QuantizedConcatV2[T_Any]:
         """Concatenates quantized tensors along `axis`, rescaling them to one common
-        range.
+        range; needs oneDNN.
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.

@@ -635,7 +635,7 @@ class SetSize(OperandOp[Int32]):
 
 
 class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
-    """Adds two sparse tensors of one shape, dropping sums whose magnitude is below `thresh`."""
+    """Adds two sparse tensors of one shape; where both have an entry, a sum of magnitude below `thresh` is dropped."""
 
     OP_NAME = "SparseAdd"
     __match_args__ = (
@@ -669,8 +669,8 @@ class SparseAdd(TupleOp[Output[Int64], Output[D], Output[Int64]]):
         *,
         name: str | None = None,
     ) -> SparseAdd[T_Number_Quantized]:
-        """Adds two sparse tensors of one shape, dropping sums whose magnitude is below
-        `thresh`.
+        """Adds two sparse tensors of one shape; where both have an entry, a sum of
+        magnitude below `thresh` is dropped.
 
         Outputs:
             sum_indices: A tensor of int64.

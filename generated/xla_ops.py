@@ -838,7 +838,7 @@ class SortListOfSparseCoreCooTensors(
 
 
 class StoreMinibatchStatisticsInFdo(NoOutputOp):
-    """Records minibatches' id counts, to tune later compilations for a TPU's SparseCore."""
+    """Takes minibatches' id counts for tuning a TPU's SparseCore, but the open-source kernel stores nothing."""
 
     __slots__ = ()
     OP_NAME = "StoreMinibatchStatisticsInFdo"
@@ -869,8 +869,8 @@ class StoreMinibatchStatisticsInFdo(NoOutputOp):
         *,
         name: str | None = None,
     ) -> StoreMinibatchStatisticsInFdo:
-        """Records minibatches' id counts, to tune later compilations for a TPU's
-        SparseCore.
+        """Takes minibatches' id counts for tuning a TPU's SparseCore, but the
+        open-source kernel stores nothing.
 
         Args:
             sample_count: At least 1.
@@ -2791,7 +2791,7 @@ class XlaSparseActivationsUnstack(ListOp[D]):
 
 
 class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
-    """Updates the rows at `indices` of an embedding table by Adagrad, on a TPU's SparseCore."""
+    """Gives an embedding table with its rows at `indices` updated by Adagrad, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreAdagrad"
     __match_args__ = (
@@ -2821,8 +2821,8 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagrad:
-        """Updates the rows at `indices` of an embedding table by Adagrad, on a TPU's
-        SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by Adagrad, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -2856,7 +2856,7 @@ class XlaSparseCoreAdagrad(TupleOp[Output[Float32], Output[Float32]]):
 class XlaSparseCoreAdagradMomentum(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates the rows at `indices` of an embedding table by Adagrad with momentum, on a TPU's SparseCore."""
+    """Gives an embedding table with its rows at `indices` updated by Adagrad with momentum, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreAdagradMomentum"
     __match_args__ = (
@@ -2901,8 +2901,8 @@ class XlaSparseCoreAdagradMomentum(
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdagradMomentum:
-        """Updates the rows at `indices` of an embedding table by Adagrad with momentum,
-        on a TPU's SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by Adagrad with
+        momentum, on a TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -2948,7 +2948,7 @@ class XlaSparseCoreAdagradMomentum(
 
 
 class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32]]):
-    """Updates the rows at `indices` of an embedding table by Adam, on a TPU's SparseCore."""
+    """Gives an embedding table with its rows at `indices` updated by Adam, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreAdam"
     __match_args__ = (
@@ -2992,8 +2992,8 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
         *,
         name: str | None = None,
     ) -> XlaSparseCoreAdam:
-        """Updates the rows at `indices` of an embedding table by Adam, on a TPU's
-        SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by Adam, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3036,7 +3036,7 @@ class XlaSparseCoreAdam(TupleOp[Output[Float32], Output[Float32], Output[Float32
 
 
 class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32]]):
-    """Updates the rows at `indices` of an embedding table by FTRL, on a TPU's SparseCore."""
+    """Gives an embedding table with its rows at `indices` updated by FTRL, on a TPU's SparseCore."""
 
     OP_NAME = "XlaSparseCoreFtrl"
     __match_args__ = (
@@ -3084,8 +3084,8 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
         *,
         name: str | None = None,
     ) -> XlaSparseCoreFtrl:
-        """Updates the rows at `indices` of an embedding table by FTRL, on a TPU's
-        SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by FTRL, on a
+        TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3131,7 +3131,7 @@ class XlaSparseCoreFtrl(TupleOp[Output[Float32], Output[Float32], Output[Float32
 
 
 class XlaSparseCoreSgd(OperandOp[Float32]):
-    """Updates the rows at `indices` of an embedding table by gradient descent, on a TPU's SparseCore."""
+    """Gives an embedding table with its rows at `indices` updated by gradient descent, on a TPU's SparseCore."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseCoreSgd"
@@ -3154,8 +3154,8 @@ class XlaSparseCoreSgd(OperandOp[Float32]):
         *,
         name: str | None = None,
     ) -> XlaSparseCoreSgd:
-        """Updates the rows at `indices` of an embedding table by gradient descent, on a
-        TPU's SparseCore.
+        """Gives an embedding table with its rows at `indices` updated by gradient
+        descent, on a TPU's SparseCore.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -3272,7 +3272,7 @@ class XlaSparseDenseMatmul(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates a TPU embedding table by Adagrad, and its custom combiner's weights too."""
+    """Gives a TPU embedding table as updated by Adagrad, and its custom combiner's new weights."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput"
     __match_args__ = (
@@ -3349,8 +3349,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput:
-        """Updates a TPU embedding table by Adagrad, and its custom combiner's weights
-        too.
+        """Gives a TPU embedding table as updated by Adagrad, and its custom combiner's
+        new weights.
 
         Args:
             max_valency: At least 0.
@@ -3424,7 +3424,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates a TPU embedding table by Adagrad with momentum, and its custom combiner's weights too."""
+    """Gives a TPU embedding table as updated by Adagrad with momentum, and its custom combiner's new weights."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput"
     __match_args__ = (
@@ -3514,8 +3514,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput:
-        """Updates a TPU embedding table by Adagrad with momentum, and its custom
-        combiner's weights too.
+        """Gives a TPU embedding table as updated by Adagrad with momentum, and its
+        custom combiner's new weights.
 
         Args:
             max_valency: At least 0.
@@ -3601,7 +3601,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdagradMomentumAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates a TPU embedding table by Adam, and its custom combiner's weights too."""
+    """Gives a TPU embedding table as updated by Adam, and its custom combiner's new weights."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput"
     __match_args__ = (
@@ -3689,7 +3689,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput:
-        """Updates a TPU embedding table by Adam, and its custom combiner's weights too.
+        """Gives a TPU embedding table as updated by Adam, and its custom combiner's new
+        weights.
 
         Args:
             max_valency: At least 0.
@@ -3772,7 +3773,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithAdamAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
     NestedTupleOp[tuple[Output[Float32], ...], Output[Float32]]
 ):
-    """Updates TPU embedding tables with a custom optimizer, and their custom combiner's weights too."""
+    """Gives TPU embedding tables as updated by a custom optimizer, and their custom combiner's new weights."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput"
     __match_args__ = (
@@ -3846,8 +3847,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput:
-        """Updates TPU embedding tables with a custom optimizer, and their custom
-        combiner's weights too.
+        """Gives TPU embedding tables as updated by a custom optimizer, and their custom
+        combiner's new weights.
 
         Args:
             tables: A list of `N` tensors of float32, at least 1.
@@ -3911,7 +3912,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates a TPU embedding table by FTRL, and its custom combiner's weights too."""
+    """Gives a TPU embedding table as updated by FTRL, and its custom combiner's new weights."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput"
     __match_args__ = (
@@ -4003,7 +4004,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput:
-        """Updates a TPU embedding table by FTRL, and its custom combiner's weights too.
+        """Gives a TPU embedding table as updated by FTRL, and its custom combiner's new
+        weights.
 
         Args:
             max_valency: At least 0.
@@ -4089,7 +4091,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithFtrlAndCsrInput(
 class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """Updates a TPU embedding table by gradient descent, and its custom combiner's weights too."""
+    """Gives a TPU embedding table as updated by gradient descent, and its custom combiner's new weights."""
 
     OP_NAME = "XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput"
     __match_args__ = (
@@ -4163,8 +4165,8 @@ class XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulCustomCombinerOnTcGradWithSgdAndCsrInput:
-        """Updates a TPU embedding table by gradient descent, and its custom combiner's
-        weights too.
+        """Gives a TPU embedding table as updated by gradient descent, and its custom
+        combiner's new weights.
 
         Args:
             max_valency: At least 0.
@@ -4342,7 +4344,7 @@ class XlaSparseDenseMatmulCustomCombinerOnTcWithCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adagrad, given ids in CSR form."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndCsrInput"
     __match_args__ = (
@@ -4392,8 +4394,8 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad, given ids in CSR
-        form.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, given
+        ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4436,7 +4438,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adagrad, with fixed limits on the number of ids."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize"
     __match_args__ = (
@@ -4490,8 +4492,8 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad, with fixed
-        limits on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, with
+        fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -4546,7 +4548,7 @@ class XlaSparseDenseMatmulGradWithAdagradAndStaticBufferSize(
 class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum, given ids in CSR form."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adagrad with momentum, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput"
     __match_args__ = (
@@ -4609,8 +4611,8 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
-        given ids in CSR form.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad with
+        momentum, given ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4669,7 +4671,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum, with fixed limits on the number of ids."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adagrad with momentum, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize"
     __match_args__ = (
@@ -4736,8 +4738,8 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad with momentum,
-        with fixed limits on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad with
+        momentum, with fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -4806,7 +4808,7 @@ class XlaSparseDenseMatmulGradWithAdagradMomentumAndStaticBufferSize(
 class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adam, given ids in CSR form."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adam, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndCsrInput"
     __match_args__ = (
@@ -4867,8 +4869,8 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adam, given ids in CSR
-        form.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adam, given ids
+        in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -4922,7 +4924,7 @@ class XlaSparseDenseMatmulGradWithAdamAndCsrInput(
 class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adam, with fixed limits on the number of ids."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adam, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize"
     __match_args__ = (
@@ -4987,8 +4989,8 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by Adam, with fixed limits
-        on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adam, with fixed
+        limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -5048,7 +5050,7 @@ class XlaSparseDenseMatmulGradWithAdamAndStaticBufferSize(
 
 
 class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
-    """Updates embedding tables on a TPU's SparseCore with a custom optimizer, given ids in CSR form."""
+    """Gives embedding tables as updated on a TPU's SparseCore by a custom optimizer, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithCsrInput"
     __match_args__ = (
@@ -5093,8 +5095,8 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithCsrInput[T_Float32_Int32]:
-        """Updates embedding tables on a TPU's SparseCore with a custom optimizer, given
-        ids in CSR form.
+        """Gives embedding tables as updated on a TPU's SparseCore by a custom
+        optimizer, given ids in CSR form.
 
         Args:
             tables: A list of `N` tensors of dtype `T`, at least 1.
@@ -5136,7 +5138,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
 class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by FTRL, given ids in CSR form."""
+    """Gives an embedding table as updated on a TPU's SparseCore by FTRL, given ids in CSR form."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndCsrInput"
     __match_args__ = (
@@ -5201,8 +5203,8 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by FTRL, given ids in CSR
-        form.
+        """Gives an embedding table as updated on a TPU's SparseCore by FTRL, given ids
+        in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5259,7 +5261,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndCsrInput(
 class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
     TupleOp[Output[Float32], Output[Float32], Output[Float32]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by FTRL, with fixed limits on the number of ids."""
+    """Gives an embedding table as updated on a TPU's SparseCore by FTRL, with fixed limits on the number of ids."""
 
     OP_NAME = "XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize"
     __match_args__ = (
@@ -5328,8 +5330,8 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by FTRL, with fixed limits
-        on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by FTRL, with fixed
+        limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -5392,7 +5394,7 @@ class XlaSparseDenseMatmulGradWithFtrlAndStaticBufferSize(
 
 
 class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
-    """Updates an embedding table on a TPU's SparseCore by gradient descent, given ids in CSR form."""
+    """Gives an embedding table as updated on a TPU's SparseCore by gradient descent, given ids in CSR form."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndCsrInput"
@@ -5440,8 +5442,8 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by gradient descent, given
-        ids in CSR form.
+        """Gives an embedding table as updated on a TPU's SparseCore by gradient
+        descent, given ids in CSR form.
 
         Outputs:
             updated_embedding_table: A tensor of float32.
@@ -5475,7 +5477,7 @@ class XlaSparseDenseMatmulGradWithSgdAndCsrInput(OperandOp[Float32]):
 
 
 class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
-    """Updates an embedding table on a TPU's SparseCore by gradient descent, with fixed limits on the number of ids."""
+    """Gives an embedding table as updated on a TPU's SparseCore by gradient descent, with fixed limits on the number of ids."""
 
     __slots__ = ()
     OP_NAME = "XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize"
@@ -5527,8 +5529,8 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize:
-        """Updates an embedding table on a TPU's SparseCore by gradient descent, with
-        fixed limits on the number of ids.
+        """Gives an embedding table as updated on a TPU's SparseCore by gradient
+        descent, with fixed limits on the number of ids.
 
         Args:
             max_ids_per_sparse_core: At least 1.
@@ -5572,7 +5574,7 @@ class XlaSparseDenseMatmulGradWithSgdAndStaticBufferSize(OperandOp[Float32]):
 class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
     NestedTupleOp[Output[Float32], Output[Float32], tuple[Output[Float32], ...]]
 ):
-    """Updates an embedding table on a TPU's SparseCore by Adagrad, and its weights for positions too."""
+    """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, and its new weights for positions."""
 
     OP_NAME = "XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput"
     __match_args__ = (
@@ -5643,8 +5645,8 @@ class XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput(
         num_sparsecores_per_device: int = -1,
         name: str | None = None,
     ) -> XlaSparseDenseMatmulPositionalWeightedGradWithAdagradAndCsrInput:
-        """Updates an embedding table on a TPU's SparseCore by Adagrad, and its weights
-        for positions too.
+        """Gives an embedding table as updated on a TPU's SparseCore by Adagrad, and its
+        new weights for positions.
 
         Args:
             weights: A list of `N` tensors of float32, at least 1.

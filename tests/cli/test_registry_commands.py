@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from opsmith.generator.sources import BUNDLED_REGISTRY
+from opsmith.ops import Abs, TopK
 from tests.support.child import run_python
 from tests.support.cli import opsmith, opsmith_json
 
@@ -74,6 +75,7 @@ def test_list_takes_parts_globs_and_groups():
             "inputs": ["input"],
             "outputs": ["values", "indices"],
             "removed_in": 7,
+            "summary": TopK.__doc__,
         }
     ]
 
@@ -109,7 +111,7 @@ def test_show_adds_tensorflows_prose_and_kernels():
 
 @pytest.mark.parametrize(
     "op, text",
-    [("RiscAbs", "2.22.0\n  none"), ("_Arg", "internal, so it has no class")],
+    [("RiscAbs", "\n  none"), ("_Arg", "internal, so it has no class")],
 )
 def test_show_of_unusual_ops(op, text):
     assert text in opsmith("show", op).stdout
@@ -207,7 +209,8 @@ def test_without_tensorflow(tmp_path, without_tensorflow):
     (tmp_path / "graph").write_text('node { name: "n" op: "NoOp" }')
     assert run("check", "graph", env=without_tensorflow).returncode == 0
     report = json.loads(run("show", "Abs", "--json", env=without_tensorflow).stdout)
-    assert (report["method"], report["summary"], report["kernels"]) == ("abs", "", None)
+    assert (report["method"], report["kernels"]) == ("abs", None)
+    assert report["summary"] == Abs.__doc__
     pull = run("registry", "pull", env=without_tensorflow)
     assert pull.returncode == 2 and "pip install" in pull.stderr
     assert not (tmp_path / "ops_registry").exists()
