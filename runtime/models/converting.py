@@ -102,8 +102,17 @@ def named_tensors(
     model: Model, keys: Mapping[str, str], names: Sequence[str]
 ) -> dict[str, Output[Any]]:
     """Each name is a key of the signature, or else a tensor's."""
-    tensors = {name: model.graph.output(keys.get(name, name)) for name in names}
+    tensors = {name: _tensor(model, keys.get(name, name)) for name in names}
     return {name if name in keys else key_of(x): x for name, x in tensors.items()}
+
+
+def _tensor(model: Model, name: str) -> Output[Any]:
+    """Takes the end of a name too, since `inspect` and `draw` leave out the calls."""
+    ops, source = graph_of(model.graph).ops_by_name, parse_input(name).source
+    longer = [] if source in ops else [x for x in ops if x.endswith(f"/{source}")]
+    if len(longer) > 1:
+        raise OpsmithLookupError(f"{name!r} could be any of {listing(longer)}")
+    return model.graph.output("".join(longer).removesuffix(source) + name)
 
 
 def _cut(source: Model, options: Options) -> tuple[Model, Model]:

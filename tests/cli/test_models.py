@@ -128,6 +128,14 @@ def test_cutting_inside_a_function(keras_export, tmp_path, flags):
     np.testing.assert_allclose(ran[cut]["values"], hidden, atol=1e-5)
 
 
+def test_the_end_of_a_name_is_enough_if_one_op_has_it(keras_export, tmp_path):
+    folder, hidden, _ = keras_export
+    command = "run", folder, "--input", saved(tmp_path / "x.npy", X), "--output"
+    (ran,) = opsmith_json(*command, "hidden/BiasAdd").values()
+    np.testing.assert_allclose(ran["values"], hidden, atol=1e-5)
+    assert "could be any of" in opsmith(*command, "BiasAdd", exit_code=2).stderr
+
+
 @pytest.mark.parametrize("flags", [[], ["--freeze"]])
 def test_tables_and_assets_come_along(tmp_path, flags):
     folder = export_rich_model(tmp_path)
