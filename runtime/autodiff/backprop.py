@@ -38,7 +38,7 @@ def run_steps(
         # Gradients that are no longer needed are dropped, so that eager ones are freed.
         parts = terms.get(tensor) if tensor in kept else terms.pop(tensor, None)
         if parts is not None and len(parts) > 1:
-            parts[:] = [add_up(ops, parts)]
+            parts[:] = [add_up(ops, tensor, parts)]
         return None if parts is None else parts[0]
 
     token, outer = preferred_scope.set(root), forward_op.get()

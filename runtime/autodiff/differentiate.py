@@ -180,7 +180,7 @@ def _through_captures() -> Producer:
 def one_per_y(ys: Structure, grad_ys: Any) -> Sequence[Any]:
     if grad_ys is None:
         return [None] * ys.size
-    if not ys.is_plain:
+    if not (ys.is_plain or (ys.is_positional and not _has_only_names(grad_ys))):
         try:
             return ys.leaves_in(grad_ys, lambda x: x is None or is_tensor(x))
         except Mismatch as error:
@@ -195,6 +195,10 @@ def one_per_y(ys: Structure, grad_ys: Any) -> Sequence[Any]:
     if len(weights) != ys.size:
         raise refusal(f"grad_ys has {len(weights)} items, but ys has {ys.size}")
     return weights
+
+
+def _has_only_names(value: object) -> bool:
+    return is_container(value) and not isinstance(value, list | tuple)
 
 
 def _seed(ops: Ops, y: Output[Any], weight: Any) -> Output[Any]:

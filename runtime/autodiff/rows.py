@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from opsmith.core.builder import build_op
 from opsmith.core.operands import Operand, Output, is_lazy, output_of
-from opsmith.core.operation import form_of
-from opsmith.core.scope import Scope, plain
+from opsmith.core.operation import Operation
+from opsmith.core.scope import Scope, altered, plain
 from opsmith.graphs.backend import backend_of
-from opsmith.graphs.walking import walk
+from opsmith.graphs.known_values import stated_shape
+from opsmith.graphs.row_marks import spreading_ops
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import ROWS_ATTR, SHAPES_ATTR
-from opsmith.values.dtypes import Int64
+from opsmith.values.dtypes import Int64, Resource
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
 
 
@@ -34,53 +35,70 @@ def spread(scope: Scope, rows: Rows, shape: Shape = UNKNOWN_RANK) -> Output[Any]
 
     `shape` is what is known of its shape, where inference would not find that.
     """
-    op_type = "UnsortedSegmentSum"
-    attrs: dict[str, object] = {}
-
-    def build(scope: Scope) -> Output[Any]:
-        name = scope.make_op_name(op_type)
-        return build_op(scope, op_type, name, rows, attrs).outputs[0]
-
-    if not backend_of(scope.env).is_eager:
-        attrs[ROWS_ATTR] = True
-        if shape.rank is not None:
-            attrs[SHAPES_ATTR] = [shape]
-        return build(scope)
-    row_shape = tuple(rows.values.shape)[len(rows.ids.shape) :]
-    shape = Shape([int(rows.length.numpy()), *row_shape])
-    return _deferred(scope, op_type, shape, build, [rows])
-
-
-def add_up(ops: Ops, terms: Sequence[Output[Any]]) -> Output[Any]:
-    """The sum of gradients. It has rows if they all do."""
-    if backend_of(ops.env).is_eager and all(map(rows_of, terms)):
-        terms = list(terms)
-        parts = [part for term in terms for part in rows_of(term)]
+    op_type, backend = "UnsortedSegmentSum", backend_of(scope.env)
+    if backend.is_eager:
+        row_shape = tuple(rows.values.shape)[len(rows.ids.shape) :]
+        shape = Shape([int(rows.length.numpy()), *row_shape])
         return _deferred(
-            ops, "AddN", terms[0].shape, lambda s: Ops(s).add_n(terms).sum, parts
+            scope, op_type, shape, lambda s: Ops(s).unsorted_segment_sum(*rows), [rows]
         )
-    return ops.add_n(terms).sum
+    if not backend.is_function:
+        # A run that feeds the dense tensor also feeds these, which nothing else has.
+        values, ids = _marked(scope, "IdentityN", [[rows.values, rows.ids]]).outputs
+        rows = Rows(values, ids, rows.length)
+    return _marked(scope, op_type, rows, shape).outputs[0]
+
+
+def add_up(ops: Ops, tensor: Output[Any], terms: Sequence[Output[Any]]) -> Output[Any]:
+    """The sum of the gradients for a tensor. It has rows if they all do."""
+    terms, found = list(terms), list(map(rows_of, terms))
+    # If sums of sums kept their parts, a deep network could double them at each layer.
+    is_nested = tensor.dtype is not Resource and any(len(x) > 1 for x in found)
+    if is_nested or not all(found):
+        return ops.add_n(terms).sum
+    if backend_of(ops.env).is_eager:
+        parts = [part for each in found for part in each]
+        return _deferred(
+            ops, "AddN", terms[0].shape, lambda s: Ops(s).add_n(terms), parts
+        )
+    # A term may also be another tensor's gradient, which a feed of this sum must spare.
+    copies = [
+        spread(
+            altered(ops, device=op.device),
+            Rows(*op.inputs),
+            stated_shape(op.outputs[0]),
+        )
+        for term in terms
+        for op in spreading_ops(term)
+    ]
+    return _marked(ops, "AddN", [copies]).outputs[0]
+
+
+def _marked(
+    scope: Scope, op_type: str, inputs: Sequence[Any], shape: Shape = UNKNOWN_RANK
+) -> Operation:
+    attrs: dict[str, object] = {ROWS_ATTR: True}
+    if shape.rank is not None:
+        attrs[SHAPES_ATTR] = [shape]
+    return build_op(scope, op_type, scope.make_op_name(op_type), inputs, attrs)
 
 
 def _deferred(
     scope: Scope,
     op_type: str,
     shape: Shape,
-    build: Callable[[Scope], Output[Any]],
+    build: Callable[[Scope], Operand[Any]],
     parts: list[Rows],
 ) -> Output[Any]:
     # Importing the engine loads TensorFlow, which the gradients of a graph do not need.
     from opsmith.engine.deferred import DeferredOperation
 
-    name, dtype, scope = (
-        scope.make_op_name(op_type),
-        parts[0].values.dtype,
-        plain(scope),
-    )
-    # An init scope stays eager even if the value is first used in a traced function.
-    op = DeferredOperation(
-        scope, name, dtype, shape, lambda: build(scope.with_init_scope()), parts
-    )
+    def compute() -> Output[Any]:
+        # An init scope stays eager even if the value is first used in a traced function.
+        return output_of(build(plain(scope).with_init_scope()))
+
+    name, dtype = scope.make_op_name(op_type), parts[0].values.dtype
+    op = DeferredOperation(plain(scope), name, dtype, shape, compute, parts)
     if backend_of(scope.env).is_recording():  # A tape must see it being computed.
         op.force()
     return op.outputs[0]
@@ -90,19 +108,10 @@ def rows_of(gradient: object) -> list[Rows]:
     """The parts that a gradient is the sum of, or none if it is dense."""
     if not isinstance(gradient, Operand) or is_lazy(gradient):
         return []
-    op = output_of(gradient).op
-    if backend_of(op.env).is_eager:
-        return getattr(op, "note", [])
-    ops = walk([op], lambda x: [y.op for y in x.inputs] if x.type == "AddN" else [])
-    sums = [x for x in ops if x.type == "AddN" and x.inputs]
-    terms = [y.op for x in sums for y in x.inputs] or [op]
-    leaves = [x for x in terms if x.type != "AddN" or not x.inputs]
-    # A sum that is used twice would be counted once, so it is left dense.
-    is_tree = len(terms) - len(leaves) == max(len(sums) - 1, 0)
-    # A user's own UnsortedSegmentSum has no mark. Its ids may be negative.
-    if is_tree and all(ROWS_ATTR in form_of(x).attrs for x in leaves):
-        return [Rows(*leaf.inputs) for leaf in leaves]
-    return []
+    output = output_of(gradient)
+    if backend_of(output.op.env).is_eager:
+        return getattr(output.op, "note", [])
+    return [Rows(*op.inputs) for op in spreading_ops(output)]
 
 
 def joined(scope: Scope, parts: Sequence[Rows]) -> Rows:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from opsmith.core.operands import Operand, Output, is_lazy, output_of
 from opsmith.core.operation import Operation, label_of
+from opsmith.engine.fed_rows import FedRows
 from opsmith.engine.initializer import Initializer
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.native_session import NativeSession, Program, milliseconds
@@ -28,6 +29,7 @@ class _Plan(NamedTuple):
     feeds: list[Feed]
     places: list[int | None]
     """Each fetch's index in the results followed by the feeds, or None for an op."""
+    rows: FedRows | None
     revision: int
 
 
@@ -92,10 +94,12 @@ class Runner:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[request] = plan
-        program, checks, places, _ = plan
+        program, checks, places, rows, _ = plan
         arrays = []
         for index, value in enumerate(feeds.values()):
             arrays.append(checks[index].check(value))
+        if rows:
+            arrays += rows.arrays(arrays)
         results = self.native.run(program, arrays, timeout or self.timeout)
         if is_single and results:
             return results[0] if results[0].ndim else results[0][()]
@@ -116,14 +120,15 @@ class Runner:
         targets = [each for each in fetched if isinstance(each, Operation)]
         ops = [*targets, *[output.op for output in outputs]]
         places: dict[object, int] = {x: at for at, x in enumerate([*outputs, *fed])}
-        mirror = self.mirror
+        mirror, rows = self.mirror, FedRows(fed)
         with mirror.lock:
             mirror.hand_over([*ops, *[output.op for output in fed]])
-            program = self._prepare(ops, fed, outputs, targets)
+            program = self._prepare(ops, fed + rows.tensors, outputs, targets)
             return _Plan(
                 program,
                 [Feed(output, mirror.shape_of(output)) for output in fed],
                 list(map(places.get, fetched)),
+                rows if rows.tensors else None,
                 mirror.revision,
             )
 
@@ -166,11 +171,11 @@ class Runner:
 
 
 def _is_one_fetch(fetch: object) -> bool:
-    """A dataclass may be an operand, or stand for an op that is none of its fields."""
+    """A dataclass whose `op` is an `Operation` stands for it, as any other object does."""
     if isinstance(fetch, Operand):
         return True
-    fields = getattr(fetch, "__dataclass_fields__", None)
-    return fields is not None and "op" not in fields and hasattr(fetch, "op")
+    is_record = hasattr(fetch, "__dataclass_fields__")
+    return is_record and isinstance(getattr(fetch, "op", None), Operation)
 
 
 def _resolve_fetch(graph: OpGraph, fetch: object, path: str) -> Output[Any] | Operation:

@@ -45,16 +45,34 @@ class LoopState:
         self.dtypes = dtypes_of(self.values)
         is_spread = structure.kind == "sequence" or (
             structure.kind == "named"
-            and len(structure.parts) > 1
-            and all(_takes(fn, len(structure.parts)) for fn in callables)
+            and all(_spreads(fn, structure) for fn in callables)
         )
+        self._is_spread = is_spread
         self.parameters = tuple_of(structure.parts if is_spread else [structure])
         """The tuple of the callables' arguments after `ops`."""
+
+    def pass_whole_after(self, error: AttributeError) -> bool:
+        """Stops spreading a NamedTuple of one field, if the error shows that it is wanted.
+
+        The callables take one argument either way, so only their use of it can tell.
+        """
+        structure = self.structure
+        is_wanted = (
+            self._is_spread
+            and structure.kind == "named"
+            and len(structure.parts) == 1
+            and isinstance(error.obj, Operand)
+            and hasattr(structure.container, error.name or "")
+        )
+        if is_wanted:
+            self._is_spread, self.parameters = False, tuple_of([structure])
+        return is_wanted
 
     def read(self, returned: object) -> tuple[list[Any], Structure]:
         """The next values, from what `body` returns. Literals are still to convert."""
         structure, (leaves, found) = self.structure, unpack(returned)
-        if structure.is_plain and (found.is_flat or not self.values):
+        is_tuple = structure.is_plain or (self._is_spread and structure.is_positional)
+        if is_tuple and (found.is_flat or not self.values):
             # Here the count and the dtypes say it all, and the caller checks them.
             check_ordered("`body`", found)
             return leaves, found
@@ -109,15 +127,23 @@ def _must_return(path: str, found: str, wanted: str) -> OpsmithTypeError:
     )
 
 
-def _takes(fn: Callable[..., object], count: int) -> bool:
-    """Whether a callable can take this many arguments after `ops`."""
-    if isinstance(fn, BaseFunction):
-        return fn._parameters is None or len(fn._parameters.parts) == count
-    try:
-        inspect.signature(fn).bind(*range(1 + count))
-    except (TypeError, ValueError):
+def _spreads(fn: Callable[..., object], state: Structure) -> bool:
+    """Whether a callable takes the fields of a NamedTuple one by one, after `ops`."""
+    count = len(state.parts)
+    if count == 1 and not state.is_flat:
         return False
-    return True
+    if isinstance(fn, BaseFunction):
+        return fn._parameters is None or len(fn._parameters.parts) == count > 1
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):  # Some built-in callables have none.
+        return True
+    try:
+        signature.bind(*range(1 + count))
+    except TypeError:
+        return False
+    hints = [x.annotation for x in signature.parameters.values()][1:2]
+    return not any(x is state.container or x == state.container.__name__ for x in hints)
 
 
 def _shapes_of_parts(

@@ -51,6 +51,7 @@ from opsmith.wording import expect
 
 _Key = TypeVar("_Key")
 _Mapping = TypeVar("_Mapping", bound=Mapping[Any, Any])
+_Result = TypeVar("_Result")
 _State = TypeVar("_State", bound=Container)
 _Values = TypeVarTuple("_Values")
 _Limit: TypeAlias = int | np.integer[Any] | Operand[Int32] | Operand[Int64] | None
@@ -234,8 +235,20 @@ def while_loop(
             return pack(state.structure, values, None if values else no_op(scope))
         with subject.blamed():
             specs = state.first_specs(shapes)
-        op = _build_loop(scope, subject, cond, body, state, specs, limit)
+        op = _either_way(
+            state, lambda: _build_loop(scope, subject, cond, body, state, specs, limit)
+        )
     return pack(state.structure, op.outputs[len(_COUNTING) :][: len(specs)], op)
+
+
+def _either_way(state: LoopState, attempt: Callable[[], _Result]) -> _Result:
+    """Tries again if a callable turns out to want the state whole."""
+    try:
+        return attempt()
+    except AttributeError as error:
+        if not state.pass_whole_after(error):
+            raise
+    return attempt()
 
 
 def _as_limit(scope: Scope, given: _Limit) -> Output[Int32] | None:
@@ -316,14 +329,20 @@ def _run_loop(
     limit: Output[Int32] | None,
 ) -> list[Output[Any]]:
     ops, values = ops_for(scope, scope), state.values
-    parameters = None if state.parameters.is_flat else state.parameters
+
+    def test() -> object:
+        parameters = None if state.parameters.is_flat else state.parameters
+        return call(cond, ops, values, subject, "`cond`", parameters)
+
     turns, most = 0, math.inf if limit is None else int(limit.numpy())
     while True:
-        flag = call(cond, ops, values, subject, "`cond`", parameters)
+        flag = _either_way(state, test)
         with subject.blamed("the result of `cond`"):
             goes_on = checked_scalar(scope, as_output(scope, flag, Bool), Bool)
             if not goes_on or turns >= most:
                 return values
+        # Unlike `cond`, this is never tried twice, since it may have had effects.
+        parameters = None if state.parameters.is_flat else state.parameters
         returned = call(body, ops, values, subject, "`body`", parameters)
         with subject.blamed():
             leaves, structure = state.read(returned)

@@ -85,11 +85,7 @@ def _unused_dense_gradients(
     body: FunctionBody, outputs: Sequence[Output[Any]]
 ) -> set[Operation]:
     """Those that a sparse update has bypassed. In a loop, even unused ops would run."""
-    dense: set[Operation] = set()
-    for op in body.ops:
-        is_sum = dense and op.type == "AddN" and all(x.op in dense for x in op.inputs)
-        if is_sum or ROWS_ATTR in form_of(op).attrs:
-            dense.add(op)
+    dense = {op for op in body.ops if ROWS_ATTR in form_of(op).attrs}
     if not dense:
         return dense
     # Their lengths go too. An unused Shape could hold a read of the variable during the

@@ -241,6 +241,8 @@ def settle_branches(traces: Sequence[Trace]) -> Specs:
 def _align(trace: Trace, first: Trace) -> None:
     """Gives a branch the structure of the first, and so its order of results."""
     numbered = trace.structure.pack(range(len(trace.values)))
+    if first.structure.is_positional and isinstance(numbered, tuple):
+        numbered = tuple(numbered)  # Flat NamedTuples of any class match by position.
     try:
         order = first.structure.leaves_in(numbered, is_operand)
     except Mismatch as error:

@@ -32,7 +32,7 @@ UNSPECIFIED_VALUES = re.compile(r"Empty:output|.*:reserve_space\w*").fullmatch
 SHAPES_ATTR = "_output_shapes"
 INIT_ATTR = "_opsmith_init"
 ROWS_ATTR = "_opsmith_rows"
-"""Marks the `UnsortedSegmentSum` that makes the gradient of a gather dense."""
+"""Marks the ops that make the gradient of a gather dense."""
 COLOCATION_ATTR = "_class"
 COLOCATION_PREFIX = "loc:@"
 

@@ -69,6 +69,11 @@ class Structure(NamedTuple):
         return self.kind in ("leaf", "none", "sequence") and self.is_flat
 
     @property
+    def is_positional(self) -> bool:
+        """Whether this is plain, or a NamedTuple of leaves, which may pass for a tuple."""
+        return self.is_plain or (self.kind == "named" and self.is_flat)
+
+    @property
     def size(self) -> int:
         return 1 if self is LEAF else sum(part.size for part in self.parts)
 
@@ -163,7 +168,7 @@ def is_plain_sequence(value: object) -> bool:
 
 
 def take_apart(value: object, is_leaf: IsLeaf) -> tuple[list[Any], Structure]:
-    """The leaves and the structure. A record's field that is None or empty has no leaf."""
+    """The leaves and the structure. A record's field that is None has no leaf."""
     leaves: list[Any] = []
     return leaves, _take_apart(value, is_leaf, leaves, 0)
 
@@ -179,11 +184,18 @@ def _take_apart(
     (kind, container, keys, _, order), items = _opened(value)
     parts = []
     for item in items:
-        if kind in _RECORDS and (item is None or is_plain_sequence(item) and not item):
+        if kind in _RECORDS and _is_left_empty(item, kind):
             parts.append(_opened(item)[0])
         else:
             parts.append(_take_apart(item, is_leaf, leaves, depth + 1))
     return Structure(kind, container, keys, parts, order)
+
+
+def _is_left_empty(field: object, kind: Kind) -> bool:
+    """In a NamedTuple, as in any tuple, `[]` may be a tensor with no elements."""
+    if kind == "named" and isinstance(field, list):
+        return False
+    return field is None or (is_plain_sequence(field) and not field)
 
 
 def _kind_of(value: object) -> Kind:
@@ -191,9 +203,9 @@ def _kind_of(value: object) -> Kind:
         return "sequence"
     if isinstance(value, tuple):
         return "named" if hasattr(value, "_make") else "sequence"
-    if hasattr(type(value), "__dataclass_fields__"):
-        return "dataclass"
-    return "mapping" if isinstance(value, Mapping) else "leaf"
+    if isinstance(value, Mapping):
+        return "mapping"
+    return "dataclass" if hasattr(type(value), "__dataclass_fields__") else "leaf"
 
 
 def _opened(value: Any) -> tuple[Structure, Sequence[Any]]:

@@ -181,3 +181,15 @@ def test_two_reads_of_one_index_have_no_second_derivative(ops, x, run):
     np.testing.assert_allclose(run(slope), [2 * X])
     with pytest.raises(InvalidArgumentError, match="Could not read index 0 twice"):
         run(gradients(ops, slope, x))
+
+
+def test_a_gradient_has_the_same_bytes_on_every_build():
+    def build():
+        ops = Ops(Graph())
+        x = ops.constant(1.0)
+        handle, flow = ops.tensor_array_v3(1, x.dtype)
+        flow = ops.tensor_array_write_v3(handle, 0, x, flow)
+        gradients(ops, ops.tensor_array_read_v3(handle, 0, flow, x.dtype), [x])
+        return ops.env.to_graph_def()
+
+    assert build() == build()

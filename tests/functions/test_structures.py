@@ -432,3 +432,59 @@ def test_unflatten_names_its_mistakes():
         with pytest.raises(OpsmithError, match=message):
             unflatten(like, tensors)
     assert unflatten(Open((Pair(0, 0),)), [1, 2]) == Open((Pair(1, 2),))
+
+
+class Lone(NamedTuple):
+    turn: Any
+
+
+class Other(NamedTuple):
+    second: Any
+    first: Any
+
+
+def annotated(ops, state: Lone):
+    return state._replace(turn=state[0] + 1)
+
+
+@pytest.mark.parametrize(
+    "test, body",
+    [
+        (lambda _, i: i < 3, lambda _, i: i + 1),
+        (lambda o, i: o.less(i, 3), lambda _, i: (i + 1,)),
+        (lambda _, i: i < 3, lambda _, i: Lone(i + 1)),
+        (lambda _, s: s.turn < 3, lambda _, s: Lone(s.turn + 1)),
+        (always, annotated),
+    ],
+)
+def test_one_field_is_spread_unless_the_record_is_wanted(either, test, body):
+    last = while_loop(either.ops, test, body, Lone(0), maximum_iterations=3)
+    assert values(either, last) == Lone(3)
+
+
+def test_flat_named_tuples_pass_for_tuples(either):
+    ops = either.ops
+    chosen = cond(ops, False, lambda _: Pair(1, []), lambda _: Other(2, [3.0]))
+    assert tuple(values(either, chosen)) == (2, [3])
+    last = while_loop(
+        ops,
+        lambda _, i, seen: i < 2,
+        lambda o, i, seen: Other(i + 1, o.concat_v2([seen, [1.0]], 0)),
+        Pair(0, []),
+    )
+    assert values(either, last) == Pair(2, [1, 1])
+
+
+def test_a_fetch_that_holds_an_operation_stands_for_it(run):
+    @dataclass
+    class Step:
+        op: Any
+        label: str
+
+    @dataclass
+    class Outputs(OrderedDict):
+        pass
+
+    outputs = Outputs()
+    outputs["x"] = run.ops.constant(2)
+    assert run.session.run([Step(run.ops.no_op().op, "a"), outputs]) == [None, {"x": 2}]

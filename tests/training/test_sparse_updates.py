@@ -16,9 +16,11 @@ from opsmith import (
     ResourceVariable,
     Session,
     TensorSpec,
+    cond,
     gradients,
 )
 from opsmith.ops import Ops
+from opsmith.protos.messages import ConfigProto
 from opsmith.training import SGD, Adam, AdamW, Momentum, clip_by_global_norm
 from tests.support.child import run_python
 
@@ -398,3 +400,67 @@ def test_no_step_makes_a_tensor_as_large_as_the_table():
             check((label, "function"), lambda: function(ops))
             check((label, "tape"), taped)
     """)
+
+
+def in_a_branch(ops, step):
+    return cond(ops, ops.placeholder_with_default(True, ()), step, lambda _: None)
+
+
+@pytest.mark.parametrize("how", ["plain", "loaded", "branch", "grappler", "checked"])
+@pytest.mark.parametrize("gathers", [1, 3])
+@pytest.mark.parametrize("name", ["sgd", "lazy momentum", "lazy adamw"])
+def test_a_fed_gradient_replaces_the_rows(name, gathers, how):
+    ops, fed = Ops(Graph()), np.cos(START)
+    table, twin = (ResourceVariable.create(ops, START) for _ in range(2))
+    ids = ops.placeholder(Int32, shape=(2, 2))
+    rows = ops.add_n([resource_gather(ops, table, ids) for _ in range(gathers)])
+    (gradient,) = gradients(ops, ops.sin(rows), [table])
+
+    def step(ops):
+        found, _ = clip_by_global_norm(ops, [gradient], 2)
+        clipped, _ = clip_by_global_norm(ops, [ops.constant(fed)], 2)
+        optimizer = OPTIMIZERS[name][0]()
+        return optimizer.apply_gradients(ops, found + clipped, [table, twin])
+
+    target = (in_a_branch(ops, step) if how == "branch" else step(ops).op).name
+    graph = Graph.load(ops.env.to_graph_def()) if how == "loaded" else ops.env
+    config = ConfigProto()
+    if how == "grappler":
+        config.graph_options.rewrite_options.min_graph_nodes = -1
+    names = [each.name for each in (table, twin)]
+    with Session(graph, config=config, check_numerics=how == "checked") as session:
+        feeds = {gradient.name: fed, ids.name: BATCHES[0]}
+        _, gathered = session.run([target, ids.name], feeds)
+        np.testing.assert_array_equal(gathered, BATCHES[0])
+        np.testing.assert_allclose(*session.run(names))
+        assert (session.run(names[0]) != START).all()
+
+
+def test_a_fed_gradient_spares_the_others_that_share_its_rows():
+    ops = Ops(Graph())
+    a, b = (ResourceVariable.create(ops, [0.0, 0.0, 0.0]) for _ in range(2))
+    loss = ops.gather(ops.add_n([a, b]), 1) + ops.gather(a, 2)
+    found = gradients(ops, loss, [a, b])
+    step = SGD(1).apply_gradients(ops, found, [a, b])
+    with Session(ops.env) as session:
+        session.run(step, {found[0]: [1, 2, 3]})
+        assert [x.tolist() for x in session.run([a, b])] == [[-1, -2, -3], [0, -1, 0]]
+
+
+@pytest.mark.parametrize("env", [Graph, Eager])
+def test_deep_sums_do_not_multiply_the_rows(env):
+    ops = Ops(env())
+    table = ResourceVariable.create(ops, [0.0, 0.0])
+    with GradientTape() as tape:
+        x = table.read(ops)
+        for _ in range(40):
+            x = ops.add_n([x, x])
+        loss = ops.gather(x, 1)
+    found = gradients(ops, loss, table) if env is Graph else tape.gradient(loss, table)
+    step = SGD(2**-40).apply_gradients(ops, found, [table])
+    if env is Graph:
+        with Session(ops.env) as session:
+            session.run(step)
+            assert session.run(table).tolist() == [0, -1]
+    else:
+        assert table.numpy().tolist() == [0, -1]

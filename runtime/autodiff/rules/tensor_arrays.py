@@ -5,6 +5,7 @@ written to one index. A read's gradient writes there, and a write's gradient rea
 gradient of a flow carries no value, but makes those writes come before those reads.
 """
 
+import itertools
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -17,8 +18,9 @@ from opsmith.autodiff.rules.support import Grads, Tensor, refuse, reshape_like
 from opsmith.autodiff.shared_work import PATH, once
 from opsmith.core.bindings import Op
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation
-from opsmith.graphs.walking import before_identities, consumers
+from opsmith.core.operation import Operation, form_of
+from opsmith.graphs.backend import backend_of
+from opsmith.graphs.walking import before_identities, consumers, walk
 from opsmith.ops import Ops
 
 
@@ -44,14 +46,32 @@ def _users_on_path(ops: Ops, handle: Output[Any]) -> Sequence[Operation]:
     return [op for op in users.get(handle, ()) if op.env is ops.env]
 
 
+def _new_source(ops: Ops) -> str:
+    """A name for this pass's arrays of gradients, which is the same on every build.
+
+    Two passes with one name would add up, also if one came with a loaded graph.
+    """
+    backend = backend_of(ops.env)
+    if backend.is_eager:
+        return uuid.uuid4().hex
+    taken: set[bytes] = set()
+    for graph in filter(None, (each.graph for each in backend.enclosing())):
+        functions = walk(graph.library.definitions.values(), lambda each: each.callees)
+        nodes = [node for each in functions for node in each.proto.node_def]
+        nodes += {form: form.node for form in map(form_of, graph.ops)}.values()
+        taken |= {
+            x.attr["source"].s.split(b"/")[0] for x in nodes if "source" in x.attr
+        }
+    names = (f"pass_{number}" for number in itertools.count())
+    return next(name for name in names if name.encode() not in taken)
+
+
 def _gradients_of(ops: Ops, op: Op, grad: Tensor) -> Tensor:
     """The handle of the array of gradients for the array that `op` uses."""
     handle, flow = op.op.inputs[0], op.op.inputs[-1]
 
     def find() -> Tensor:
-        # TensorFlow keeps one array of gradients for each source. Two passes that shared
-        # one would add up, also if one of them came with a loaded graph.
-        array, source = handle, once("source", lambda: uuid.uuid4().hex)
+        array, source = handle, once("source", lambda: _new_source(ops))
         if maker := _maker_if_gradients(handle):
             # An array of gradients cannot have its own, so the first array gets another.
             array = maker.inputs[0]
