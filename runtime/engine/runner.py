@@ -1,5 +1,6 @@
 """Runs a graph on TensorFlow: plans each set of fetches and feeds once, then repeats it."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
@@ -93,7 +94,8 @@ class Runner:
             plan = self._plan([fetches] if is_single else leaves, structure, feeds)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
-            self._plans[request] = plan
+            with contextlib.suppress(TypeError):  # A fetch need not be hashable.
+                self._plans[request] = plan
         program, checks, places, rows, _ = plan
         arrays = []
         for index, value in enumerate(feeds.values()):
