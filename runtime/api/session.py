@@ -49,6 +49,8 @@ class Session:
     one on the calling thread, which is quickest for small graphs. Init ops run by
     themselves unless `initialize` is false, as it is by default with a `target`. With
     `check_numerics`, a run fails at the first op that gives a NaN or an infinity.
+    After five runs of a frozen model, it is optimised, which may change the last bits
+    of its results, unless `optimize` is false.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Session:
         inline: bool = False,
         initialize: bool | None = None,
         check_numerics: bool = False,
+        optimize: bool = True,
     ) -> None:
         expect(graph, Graph, "a session runs a Graph")
         if not isinstance(target, str) or not target.isprintable():
@@ -74,9 +77,9 @@ class Session:
         if check_numerics:
             from opsmith.engine.checked_runner import CheckedRunner
 
-            runner = CheckedRunner
+            runner, optimize = CheckedRunner, False
         self._runner = runner(
-            graph_of(graph), config, target, timeout, inline, initializes
+            graph_of(graph), config, target, timeout, inline, initializes, optimize
         )
 
     @property

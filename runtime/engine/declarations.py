@@ -70,6 +70,7 @@ void TF_SetAttrValueProto(
 TF_Operation* TF_FinishOperation(TF_OperationDescription*, TF_Status*);
 void TF_GraphSetTensorShape(TF_Graph*, TF_Output, const int64_t*, int, TF_Status*);
 void TF_SetRequireShapeInferenceFns(TF_Graph*, bool);
+void TF_ClearAttr(TF_Graph*, TF_Operation*, const char*, TF_Status*);
 TF_Function* TF_FunctionImportFunctionDef(const char*, size_t, TF_Status*);
 void TF_GraphCopyFunction(TF_Graph*, TF_Function*, TF_Function*, TF_Status*);
 void TF_DeleteFunction(TF_Function*);

@@ -50,9 +50,9 @@ class GraphMirror:
 
     def __init__(self, graph: OpGraph) -> None:
         self.graph = graph
-        versions = copy_of(graph.header.versions)
-        versions.producer = graph.producer
-        self.native = NativeGraph(versions)
+        self.versions = copy_of(graph.header.versions)
+        self.versions.producer = graph.producer
+        self.native = NativeGraph(self.versions)
         self.lock = threading.RLock()
         self.revision = 0
         """Grows whenever a node is replaced, so that sessions make their plans again."""

@@ -106,6 +106,10 @@ class NativeGraph:
         if not lib.TF_FinishOperation(node, status):
             raise error_of(status)
 
+    def clear_attr(self, name: str, attr: str) -> None:
+        """Frees an attr's memory. No session may be shown the node after this."""
+        call(lib.TF_ClearAttr, self.pointer, self.operation(name), attr.encode())
+
     def narrow_shape(self, endpoint: Endpoint, shape: Shape) -> None:
         if shape.rank is not None:
             sizes = [-1 if size is None else size for size in shape]

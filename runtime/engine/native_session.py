@@ -16,6 +16,7 @@ from opsmith.engine.helper_nodes import cancelling_queue, pinning
 from opsmith.engine.library import Pointer, lend_buffer, lib
 from opsmith.engine.lifetimes import is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
+from opsmith.engine.native_graph import NativeGraph
 from opsmith.engine.placement import Placement, add_spare_cpu
 from opsmith.engine.repeating import changes_nothing, dropped_error
 from opsmith.engine.run_calls import NO_OPTIONS, Options, Port, RunCall
@@ -30,6 +31,7 @@ from opsmith.errors import (
 from opsmith.graphs.walking import ancestors, in_graph_order, walk
 from opsmith.protos.messages import ConfigProto, RunOptions
 from opsmith.protos.op_kinds import PLACEHOLDERS
+from opsmith.protos.parsing import copy_of
 
 _CALLING_THREAD = -1
 _LONGEST_TIMEOUT = 10**9  # seconds; TensorFlow's clock overflows on much more
@@ -61,6 +63,8 @@ class Program:
     has_functions: bool
     pace: Pace = dataclasses.field(default_factory=Pace)
     cancellable: _Cancellable | None = None
+    side_session: Pointer = None
+    """The `TF_Session` to run in, if the program is a copy that has one of its own."""
 
 
 class NativeSession:
@@ -77,18 +81,19 @@ class NativeSession:
         inline = inline and not target and not config.operation_timeout_in_ms
         self._options = _inline_options() if inline else NO_OPTIONS
         self._cancellations = 0
-        options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
         if not target:
             add_spare_cpu(config)
-        encoded = config.SerializeToString()
-        lib.TF_SetTarget(options, target.encode())
-        call(lib.TF_SetConfig, options, encoded, len(encoded))
-        graph = mirror.native.pointer
-        self._pointer = own(call(lib.TF_NewSession, graph, options), _delete, graph)
+        self._config = config
+        self._pointer = _new_session(mirror.native, config, target)
+        self._side_sessions: set[Pointer] = set()
         self._placement = (
             None if target else Placement(mirror.graph, self._pointer, config)
         )
         mirror.graph.sessions.add(self)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._pointer is None
 
     def check_open(self) -> Pointer:
         pointer = self._pointer
@@ -133,6 +138,7 @@ class NativeSession:
         pointer = self.check_open()
         if not (program.fetches or program.targets):
             return []
+        pointer = program.side_session or pointer
         try:
             if program.may_wait and hears_signals():
                 return self._run_interruptibly(pointer, program, arrays, timeout)
@@ -157,10 +163,25 @@ class NativeSession:
         """Cancels the runs that are under way."""
         pointer, self._pointer = self._pointer, None
         self.mirror.graph.sessions.discard(self)
+        sides, self._side_sessions = self._side_sessions, set()
         if pointer is not None and not is_forked():
-            _close(pointer)
+            for each in pointer, *sides:
+                _close(each)
 
-    def _running(
+    def new_side_session(self, graph: NativeGraph) -> Pointer:
+        """A session with Grappler, on a graph that is complete. It closes with this one."""
+        config = copy_of(self._config)
+        config.graph_options.place_pruned_graph = False
+        config.experimental.optimize_for_static_graph = True  # It saves memory.
+        pointer = _new_session(graph, config)
+        call(lib.TF_ExtendSession, pointer)
+        self._side_sessions.add(pointer)
+        return pointer
+
+    def drop_side_session(self, pointer: Pointer) -> None:
+        self._side_sessions.discard(pointer)
+
+    def running(
         self, ops: Sequence[Operation], feeds: Sequence[Port]
     ) -> list[Operation]:
         """These ops and all that they need, up to the fed tensors."""
@@ -176,7 +197,7 @@ class NativeSession:
         self, placement: Placement, ops: Sequence[Operation], feeds: Sequence[Port]
     ) -> list[str]:
         """The targets that a run needs to have its ops on the right devices."""
-        mirror, running = self.mirror, self._running(ops, feeds)
+        mirror, running = self.mirror, self.running(ops, feeds)
         placement.check(running)
         if not (pins := placement.pins(running)):
             return []
@@ -268,7 +289,7 @@ class NativeSession:
         fed = {endpoint for endpoint, _ in program.feeds}
         return in_graph_order(
             op
-            for op in self._running(program.ops, program.feeds)
+            for op in self.running(program.ops, program.feeds)
             if op.type in PLACEHOLDERS
             and self.mirror.endpoint(op.outputs[0]) not in fed
         )
@@ -327,6 +348,14 @@ def _with_collectives(encoded: bytes) -> Options:
 def _encode(options: RunOptions) -> Options:
     encoded = options.SerializeToString()
     return lend_buffer(encoded), encoded
+
+
+def _new_session(graph: NativeGraph, config: ConfigProto, target: str = "") -> Pointer:
+    options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
+    encoded = config.SerializeToString()
+    lib.TF_SetTarget(options, target.encode())
+    call(lib.TF_SetConfig, options, encoded, len(encoded))
+    return own(call(lib.TF_NewSession, graph.pointer, options), _delete, graph.pointer)
 
 
 def _close(pointer: Pointer) -> None:

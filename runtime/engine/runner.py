@@ -14,6 +14,7 @@ from opsmith.engine.fed_rows import FedRows
 from opsmith.engine.initializer import Initializer
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.native_session import NativeSession, Program, milliseconds
+from opsmith.engine.optimizing import Optimizer, Run
 from opsmith.engine.run_calls import Feed
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.graph import OpGraph
@@ -27,6 +28,7 @@ _MOST_PLANS = 4096
 
 class _Plan(NamedTuple):
     program: Program
+    run: Run
     feeds: list[Feed]
     places: list[int | None]
     """Each fetch's index in the results followed by the feeds, or None for an op."""
@@ -45,13 +47,17 @@ class Runner:
         timeout: float | None = None,
         inline: bool = False,
         initializes: bool = True,
+        optimize: bool = False,
     ) -> None:
         self.graph = graph
         self.timeout = timeout
         self.mirror = cast(GraphMirror, graph.mirror)
+        given = as_message(b"" if config is None else config, ConfigProto)
         self.native = NativeSession(
-            self.mirror, _full_config(config, target, timeout), target, inline
+            self.mirror, _full_config(given, target, timeout), target, inline
         )
+        optimizes = optimize and not target and _allows_optimizing(given)
+        self._optimizer = Optimizer(self.native) if optimizes else None
         self.initializer = Initializer(self.native)
         self._initializes = initializes
         self._plans: dict[tuple[object, ...], _Plan] = {}
@@ -63,6 +69,7 @@ class Runner:
     def close(self) -> None:
         self.native.close()
         self._plans.clear()
+        self._optimizer = None
 
     def run(
         self,
@@ -96,13 +103,13 @@ class Runner:
                 self._plans.clear()
             with contextlib.suppress(TypeError):  # A fetch need not be hashable.
                 self._plans[request] = plan
-        program, checks, places, rows, _ = plan
+        program, run, checks, places, rows, _ = plan
         arrays = []
         for index, value in enumerate(feeds.values()):
             arrays.append(checks[index].check(value))
         if rows:
             arrays += rows.arrays(arrays)
-        results = self.native.run(program, arrays, timeout or self.timeout)
+        results = run(program, arrays, timeout or self.timeout)
         if is_single and results:
             return results[0] if results[0].ndim else results[0][()]
         return structure.pack(_values(places, results, arrays))
@@ -125,9 +132,14 @@ class Runner:
         mirror, rows = self.mirror, FedRows(fed)
         with mirror.lock:
             mirror.hand_over([*ops, *[output.op for output in fed]])
-            program = self._prepare(ops, fed + rows.tensors, outputs, targets)
+            all_fed = fed + rows.tensors
+            program = self._prepare(ops, all_fed, outputs, targets)
+            run: Run = self.native.run
+            if optimizer := self._optimizer:
+                run = optimizer.way_to_run(program, all_fed, outputs)
             return _Plan(
                 program,
+                run,
                 [Feed(output, mirror.shape_of(output)) for output in fed],
                 list(map(places.get, fetched)),
                 rows if rows.tensors else None,
@@ -228,10 +240,13 @@ def _values(
             yield arrays[place]
 
 
-def _full_config(
-    given: Message | bytes | None, target: str, timeout: float | None
-) -> ConfigProto:
-    config = copy_of(as_message(b"" if given is None else given, ConfigProto))
+def _allows_optimizing(given: ConfigProto) -> bool:
+    """Graph options are followed as they are, and no timeout can cut Grappler short."""
+    return not (given.HasField("graph_options") or given.operation_timeout_in_ms)
+
+
+def _full_config(given: ConfigProto, target: str, timeout: float | None) -> ConfigProto:
+    config = copy_of(given)
     # Placing only the ops of each run keeps one op with no device from failing them
     # all. Grappler and clusters need the whole graph placed, so they go without.
     if not target and not config.graph_options.HasField("rewrite_options"):

@@ -26,6 +26,12 @@ LOOP_OPS = (*ENTERS, *NEXT_ITERATIONS, "Exit", "RefExit")
 FLOW_OPS = frozenset([*SWITCHES, *MERGES, *LOOP_OPS])
 """Whether and how often an op runs depends on those among its ancestors."""
 
+HIDES_STATE = re.compile(
+    r"ReadFile|MatchingFiles|GenerateVocabRemapping|PyFunc|Debug|TPU|Xla|Collective"
+    r"|CrossReplica|.*AllToAll|Fractional(Avg|Max)Pool$"
+).match
+"""Matches ops that do not say they have state, yet depend on where or when they run."""
+
 UNSPECIFIED_VALUES = re.compile(r"Empty:output|.*:reserve_space\w*").fullmatch
 """Matches `Op:output` for outputs that may hold any bits, a NaN's among them."""
 

@@ -27,7 +27,7 @@ from opsmith.graphs.walking import consumers as users_by_need
 from opsmith.graphs.walking import walk
 from opsmith.ops import Ops
 from opsmith.protos.messages import CollectionDef, NodeDef
-from opsmith.protos.op_kinds import FLOW_OPS, INPUTS
+from opsmith.protos.op_kinds import FLOW_OPS, HIDES_STATE, INPUTS
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.transforms import belongings
 from opsmith.transforms.rewriting import rewrite, source_of
@@ -36,12 +36,9 @@ from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.dtypes import DType, String, kind_of
 from opsmith.values.shapes import MAX_RANK, Shape
 
-# These do not say that they have state, yet they depend on where or when they run, or
-# they tell a converter how to quantize a weight.
+# These mark a loop or an input, or they tell a converter how to quantize a weight.
 _must_stay = re.compile(
-    r"LoopCond|PlaceholderWithDefault|ReadFile|MatchingFiles|GenerateVocabRemapping"
-    r"|PyFunc|Debug|TPU|Xla|Collective|CrossReplica|.*AllToAll|Fractional(Avg|Max)Pool$"
-    r"|FakeQuant|QuantizeAndDequantize"
+    r"LoopCond|PlaceholderWithDefault|FakeQuant|QuantizeAndDequantize"
 ).match
 _SELECTIONS = ("StridedSlice", "Slice", "Gather", "GatherV2")
 
@@ -93,7 +90,7 @@ class _Folder:
             target.fetched_names.add(op.name)
         if not (op.inputs and op.outputs and self._is_pure(op)):
             return None
-        if _must_stay(op.type) or op.name in self._fed:
+        if _must_stay(op.type) or HIDES_STATE(op.type) or op.name in self._fed:
             return None
         if any(kind_of(x.dtype) == "handle" for x in op.outputs):
             return None

@@ -1,0 +1,229 @@
+"""A frozen model that is run again and again gets a copy that Grappler optimises.
+
+Grappler folds the model's scale into its filter, which rounds differently. So the last
+bits of a result tell which of the two gave it.
+"""
+
+import signal
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from opsmith import Float32, Int32, ResourceVariable, Session
+from opsmith.engine import optimizing
+from opsmith.engine.native_session import NativeSession
+from opsmith.errors import InvalidArgumentError, OpsmithValueError
+from opsmith.graphs.backend import graph_of
+from opsmith.protos.messages import ConfigProto
+
+_random = np.random.default_rng(0)
+FILTER = _random.normal(size=(3, 3, 64, 64)).astype(np.float32)
+SCALE = _random.uniform(0.5, 1.5, 64).astype(np.float32)
+IMAGE = _random.normal(size=(1, 4, 4, 64)).astype(np.float32)
+
+SWITCHES = [False] * 5 + [True] * 3
+STAYS = [False] * 8
+
+
+@pytest.fixture
+def x(ops):
+    return ops.placeholder(Float32, shape=(None, 4, 4, 64), name="x")
+
+
+@pytest.fixture
+def y(ops, x):
+    return layer(ops, x)
+
+
+def layer(ops, x, weights=FILTER):
+    return ops.conv2d(x, weights, [1, 1, 1, 1], "SAME") * SCALE[: weights.shape[-1]]
+
+
+def changes(session, fetch, feeds, **options):
+    """For each of eight runs, whether its bits differ from those of the first."""
+    results = [session.run(fetch, feeds, **options) for _ in range(8)]
+    for result in results:
+        np.testing.assert_allclose(result, results[0], atol=1e-3)
+    return [not np.array_equal(result, results[0]) for result in results]
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_the_sixth_run_is_the_first_to_be_optimised(graph, x, y, inline):
+    with Session(graph, inline=inline) as session:
+        assert changes(session, y, {x: IMAGE}) == SWITCHES
+
+
+def test_it_then_gives_the_bits_of_a_session_with_grappler(graph, session, x, y):
+    config = ConfigProto()
+    config.graph_options.rewrite_options.SetInParent()
+    changes(session, y, {x: IMAGE})
+    batch = np.concatenate([IMAGE, -IMAGE])
+    with Session(graph, config=config) as other:
+        assert np.array_equal(session.run(y, {x: batch}), other.run(y, {x: batch}))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimize": False},
+        {"config": ConfigProto(graph_options={})},
+        {"config": ConfigProto(operation_timeout_in_ms=60_000)},
+        {"timeout": 60},
+        {"check_numerics": True},
+    ],
+)
+def test_these_sessions_never_optimise(graph, x, y, options):
+    with Session(graph, **options) as session:
+        assert changes(session, y, {x: IMAGE}) == STAYS
+
+
+def test_a_run_with_a_timeout_uses_a_copy_but_makes_none(session, x, y):
+    assert changes(session, y, {x: IMAGE}, timeout=60) == STAYS
+    plain = session.run(y, {x: IMAGE})
+    assert not np.array_equal(session.run(y, {x: IMAGE}, timeout=60), plain)
+
+
+def test_small_and_huge_programs_are_left_alone(ops, session, x, y):
+    assert changes(session, layer(ops, x, FILTER[..., :8]), {x: IMAGE}) == STAYS
+    for _ in range(8_000):
+        y = ops.neg(y)
+    assert changes(session, y, {x: IMAGE}) == STAYS
+
+
+def test_a_session_copies_at_most_four_programs(ops, session, x):
+    found = [changes(session, layer(ops, x), {x: IMAGE}) for _ in range(5)]
+    assert found == [SWITCHES] * 4 + [STAYS]
+
+
+def test_the_copies_share_a_budget_of_bytes(monkeypatch, graph, ops, x):
+    budget = optimizing._Budget(size=int(1.5 * FILTER.nbytes))
+    monkeypatch.setattr(optimizing, "_Budget", lambda: budget)
+    with Session(graph) as session:
+        found = [changes(session, layer(ops, x), {x: IMAGE}) for _ in range(2)]
+    assert found == [SWITCHES, STAYS]
+
+
+def test_an_op_with_no_device_fails_only_its_own_runs(ops, session, x, y):
+    lost = ops.with_device("/device:GPU:7").neg(y)
+    assert changes(session, y, {x: IMAGE}) == SWITCHES
+    with pytest.raises(InvalidArgumentError, match="GPU:7"):
+        session.run(lost, {x: IMAGE})
+
+
+def test_variables_keep_their_state(ops, session, x, y):
+    offset = ResourceVariable.create(ops, 0.0)
+    total, first = y * 0.0 + offset, []
+    for step in range(8):
+        session.assign({offset: step})
+        first.append(session.run(total, {x: IMAGE}).flat[0])
+    assert first == list(range(8))
+
+
+def test_random_streams_keep_their_sequence(graph, ops, x, y):
+    drawn = ops.random_uniform([2], Float32, seed=1, seed2=2)
+    with Session(graph) as session, Session(graph, optimize=False) as plain:
+        for _ in range(8):
+            runs = [each.run([y, drawn], {x: IMAGE}) for each in (session, plain)]
+            np.testing.assert_equal(*runs)
+
+
+def test_any_tensor_may_be_fed_and_fetched(ops, session, x):
+    first, second = ops.split(0, x, 2)
+    state = ResourceVariable.create(ops, IMAGE).read(ops)
+    flag = ops.placeholder(Int32)
+    y = layer(ops, ops.with_control_dependencies([flag]).add_n([first, second, state]))
+    feeds = {x: np.concatenate([IMAGE] * 2), second: -IMAGE, state: IMAGE, flag: 0}
+    assert changes(session, y, feeds) == SWITCHES
+    for _ in range(8):
+        a, b, fed, top = session.run([y, y, second, "Split:0"], feeds)
+        assert np.array_equal(a, b) and not np.shares_memory(a, b)
+        assert np.array_equal(fed, -IMAGE) and np.array_equal(top, IMAGE)
+
+
+def test_an_error_names_the_same_op_and_line(ops, session, x, y):
+    rows = ops.placeholder(Int32, shape=(None,))
+    picked = ops.gather_v2(y, rows, 0, name="picked")
+
+    def error():
+        with pytest.raises(InvalidArgumentError) as caught:
+            session.run(picked, {x: IMAGE, rows: [3]})
+        return str(caught.value)
+
+    before = error()
+    assert changes(session, picked, {x: IMAGE, rows: [0]}) == SWITCHES
+    assert error() == before and f"{picked.op.location}: GatherV2 'picked'" in before
+
+
+def test_an_assertion_still_fails(ops, session, x):
+    is_fine = ops.placeholder(Int32, shape=())
+    check = ops.assert_(is_fine > 0, [is_fine])
+    y = layer(ops.with_control_dependencies([check]), x)
+    changes(session, y, {x: IMAGE, is_fine: 1})
+    with pytest.raises(InvalidArgumentError, match="assertion failed"):
+        session.run(y, {x: IMAGE, is_fine: 0})
+
+
+def test_a_copy_that_changes_more_than_rounding_is_dropped(ops, session, x, y):
+    # This rounds to whole numbers, unless Grappler cancels the two constants.
+    big = np.float32(1.5 * 2**23)
+    rounded = (y + big) + -big
+    results = [session.run(rounded, {x: IMAGE}) for _ in range(8)]
+    assert all(np.array_equal(each, results[0].round()) for each in results)
+
+
+def test_the_graph_may_grow_and_change(graph, ops, session, x, y):
+    out, other = ops.identity(y), ops.identity(x)
+    session.run(other, {x: IMAGE})
+    assert changes(session, out, {x: IMAGE}) == SWITCHES
+    optimised, negated = session.run(out, {x: IMAGE}), ops.neg(y)
+    graph_of(graph).edit(other.op, inputs=ops.neg(x).op.outputs)
+    assert np.array_equal(session.run(out.op.name, {"x": IMAGE}), optimised)
+    graph_of(graph).edit(out.op, inputs=negated.op.outputs)
+    assert changes(session, out, {x: IMAGE}) == SWITCHES
+    np.testing.assert_allclose(session.run(out, {x: IMAGE}), -optimised, atol=1e-3)
+
+
+def test_threads_may_share_the_program(session, x, y):
+    expected = session.run(y, {x: IMAGE})
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: session.run(y, {x: IMAGE * n}), range(1, 40)))
+    for n, result in enumerate(results, 1):
+        np.testing.assert_allclose(result / n, expected, atol=1e-3)
+    assert not np.array_equal(session.run(y, {x: IMAGE}), expected)
+
+
+def during_copying(monkeypatch, action):
+    """Does `action` once, when a copy's session has just been made."""
+    make = NativeSession.new_side_session
+
+    def make_and_act(self, graph):
+        monkeypatch.undo()
+        pointer = make(self, graph)
+        action()
+        return pointer
+
+    monkeypatch.setattr(NativeSession, "new_side_session", make_and_act)
+
+
+def test_after_ctrl_c_the_next_run_makes_the_copy(monkeypatch, session, x, y):
+    during_copying(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        changes(session, y, {x: IMAGE})
+    assert changes(session, y, {x: IMAGE}) == [False] + [True] * 7
+
+
+def test_closing_while_the_copy_is_made_ends_the_session(monkeypatch, session, x, y):
+    during_copying(monkeypatch, session.close)
+    for _ in range(5):
+        session.run(y, {x: IMAGE})
+    with pytest.raises(OpsmithValueError, match="closed"):
+        session.run(y, {x: IMAGE})
+
+
+def test_closing_frees_the_copy(session, x, y):
+    changes(session, y, {x: IMAGE})
+    (copy,) = map(weakref.ref, session._runner.native._side_sessions)
+    session.close()
+    assert copy() is None
