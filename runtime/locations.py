@@ -24,13 +24,16 @@ ForwardOp: TypeAlias = tuple[Location | None, str, str]
 forward_op = ContextVar[ForwardOp | None]("forward_op", default=None)
 
 MAX_CALLS = 10
+_MAX_ITEMS = 2 * MAX_CALLS
+_MAX_LATEST = 256
 
 _STANDARD_LIBRARY = os.path.dirname(contextlib.__file__)
 _OURS, _INSTALLED, _USERS = "ours", "installed", "user's"
 _hidden_packages = {"opsmith", "contextlib"}  # contextlib runs our `with` blocks.
 _kinds: dict[str, str] = {}
 """Whose code each file holds."""
-_latest: Location = ()
+_latest: dict[int, Location] = {}
+"""The newest location for each offset of an innermost call."""
 
 
 def hide_package(name: str) -> None:
@@ -45,32 +48,37 @@ def user_location() -> Location | None:
     Looking at a frame is slow, so this skips its caller and the one before. Only
     functions that users cannot call directly may call it.
     """
-    global _latest
     frame: FrameType | None = sys._getframe(3)
-    calls: Location = ()
+    calls: list[Any] = []
     has_users = False
     while frame is not None:
         code = frame.f_code
-        kind = _kinds.get(code.co_filename) or _classify(frame)
+        try:
+            kind = _kinds[code.co_filename]
+        except KeyError:
+            kind = _classify(frame)
         if kind is not _OURS:
             if kind is _USERS:
                 has_users = True
             elif has_users:  # What is left is a test runner, a notebook or the like.
                 break
-            calls += code, frame.f_lasti
-            if len(calls) == 2 * MAX_CALLS:
+            calls.append(code)
+            calls.append(frame.f_lasti)
+            if len(calls) == _MAX_ITEMS:
                 break
         frame = frame.f_back
     if not calls:
         return None
     if forward := forward_op.get():
-        calls += (forward,)
-    # An op and its constants, or the turns of a loop, can share one tuple.
-    latest = _latest
-    if calls == latest and calls[0] is latest[0]:
+        return *calls, forward
+    # The turns of a loop share one tuple, which spares memory and the collector.
+    location, latest = tuple(calls), _latest.get(calls[1])
+    if location == latest and calls[0] is latest[0]:
         return latest
-    _latest = calls
-    return calls
+    if len(_latest) >= _MAX_LATEST:
+        _latest.clear()
+    _latest[calls[1]] = location
+    return location
 
 
 def _classify(frame: FrameType) -> str:

@@ -224,10 +224,11 @@ class _HigherLayers:
 
         complete(draft)
 
-    def index(self, x: Operand[Any], key: object) -> Output[Any]:
+    @functools.cached_property
+    def index(self) -> Callable[[Operand[Any], object], Output[Any]]:
         from opsmith.arrays.indexing import index
 
-        return index(x, key)
+        return index
 
     def variable_store(self) -> "VariableStore":
         from opsmith.state.object_graph import VARIABLE_STORE

@@ -1,9 +1,12 @@
 """`x[...]`, with NumPy's basic indexing rules, as one `StridedSlice`."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operators import build, cast, is_operand, scope_for
@@ -15,6 +18,7 @@ from opsmith.values.foreign import native
 
 MAX_INDICES = 30  # the op's masks are 32-bit integers
 _FAR = 2**62  # past the end of any tensor, with room to add
+_FIXED_TYPES = frozenset({int, type(None)})
 
 _MASKS = (
     "begin_mask",
@@ -34,19 +38,49 @@ def items_of(key: object) -> tuple[object, ...]:
     return tuple(map(native, items))
 
 
+def fixed_slice(x: Operand[Any], key: object) -> Output[Any] | None:
+    """`x[key]` for a key of Python's ints, slices of them, `...` and None; else None."""
+    parts: list[Any] = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step  # A slice has no hash.
+            if not _FIXED_TYPES.issuperset(map(type, item)):
+                return None
+        elif type(item) not in _FIXED_TYPES and item is not ...:
+            return None
+        parts.append(item)
+    vectors, masks = _fixed_arguments(*parts)
+    return build(scope_for([x]), "StridedSlice", x, *vectors, **masks)
+
+
+@functools.lru_cache(maxsize=1024)
+def _fixed_arguments(*parts: Any) -> tuple[list[NDArray[Any]], dict[str, int]]:
+    key = tuple(slice(*part) if type(part) is tuple else part for part in parts)
+    columns, dtype, masks = _arguments(items_of(key))
+    return [np.array(column, dtype.numpy_dtype) for column in columns], masks
+
+
 def strided_slice(x: Operand[Any], items: Sequence[object]) -> Output[Any]:
+    columns, dtype, masks = _arguments(items)
+    positions = itertools.chain(*zip(*columns, strict=True))
+    scope = scope_for([x, *filter(is_operand, positions)])
+    with transaction(scope):
+        vectors = [_vector(scope, column, dtype) for column in columns]
+        return build(scope, "StridedSlice", x, *vectors, **masks)
+
+
+def _arguments(
+    items: Sequence[object],
+) -> tuple[list[tuple[Any, ...]], type[dtypes.DType], dict[str, int]]:
+    """The begins, ends and strides, the dtype that holds them all, and the masks."""
     masks = dict.fromkeys(_MASKS, 0)
     rows = [_bounds(item, 1 << axis, masks) for axis, item in enumerate(items)]
-    positions = [position for row in rows for position in row]
-    operands = [position for position in positions if is_operand(position)]
     is_wide = any(
-        p.dtype is dtypes.Int64 if is_operand(p) else abs(p) >= 2**31 for p in positions
+        p.dtype is dtypes.Int64 if is_operand(p) else abs(p) >= 2**31
+        for p in itertools.chain(*rows)
     )
     dtype = dtypes.Int64 if is_wide else dtypes.Int32
-    scope = scope_for([x, *operands])
-    with transaction(scope):
-        vectors = [_vector(scope, column, dtype) for column in zip(*rows, strict=True)]
-        return build(scope, "StridedSlice", x, *vectors, **masks)
+    return list(zip(*rows, strict=True)), dtype, masks
 
 
 def _bounds(item: object, bit: int, masks: dict[str, int]) -> tuple[Any, Any, Any]:

@@ -1,10 +1,9 @@
 """Collects an op's inputs and attrs, checks them against its OpDef, and adds it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from opsmith.core import operators
 from opsmith.core.forms import ArgDTypes, OpForm, settle_form
@@ -12,23 +11,27 @@ from opsmith.core.inputs import (
     InputList,
     PendingConstant,
     TypedInput,
+    constant_name,
+    dtypes_of_groups,
     encode_tensor_attrs,
+    find_typing,
     pack_lists,
     type_inputs,
 )
+from opsmith.core.op_classes import OperandOp
 from opsmith.core.operands import D, Operand, OperandLike, Output
 from opsmith.core.operation import Operation, as_operation, is_ref
 from opsmith.core.resources import check_held_dtypes
 from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
-from opsmith.locations import Subject, user_location
+from opsmith.locations import Location, Subject, user_location
 from opsmith.protos.op_defs import successor_of
 from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.attrs import function_refs
 from opsmith.values.devices import DeviceSpec, merge_devices
 from opsmith.values.dtypes import DType, Resource
 from opsmith.values.foreign import adopted
-from opsmith.values.tensors import tensor_attr_entry
+from opsmith.values.literals import simple_kind, to_array
 from opsmith.wording import relabelled
 
 if TYPE_CHECKING:
@@ -114,42 +117,74 @@ class OperationBuilder:
         if self._is_spent:
             raise OpsmithValueError(f"{self._label}: this builder has built its op")
         scope, env = self._scope, self._env
-        if scope is not None:
+        if scope is not None and not scope._is_bare:
             scope.apply(self)
         if not self._schema.is_plain:
             return self._build_with_helpers()
-        # Most ops take only tensors that their own graph already has.
-        inputs: list[Output[Any]] = []
-        input_dtypes: list[ArgDTypes] = []
+        # Most ops take only tensors that their own graph already has, or simple literals.
+        inputs: list[Any] = []
+        kinds: list[Any] = []
+        has_literals = False
         for given in self._inputs:
-            if isinstance(given, Operand):
-                if given._is_lazy or (output := given._output).op.env is not env:
-                    return self._build_with_helpers()
-                inputs.append(output)
-                input_dtypes.append(output.dtype)
+            if isinstance(given, OperandOp):
+                given = given.op.outputs[0]
+            elif isinstance(given, Output):
+                pass
+            elif kind := simple_kind(given):
+                inputs.append(given)
+                kinds.append(kind)
+                has_literals = True
+                continue
+            elif isinstance(given, Operand) and not given._is_lazy:
+                given = given._output
             elif type(given) is InputList and (outputs := _own_outputs(given, env)):
                 inputs += outputs
-                input_dtypes.append(tuple([x.dtype for x in outputs]))
+                kinds.append(tuple([x.dtype for x in outputs]))
+                continue
             else:
                 return self._build_with_helpers()
-        return self._add(inputs, self._check(input_dtypes), b"")
+            if given.op.env is not env:
+                return self._build_with_helpers()
+            inputs.append(given)
+            kinds.append(given.dtype)
+        if has_literals:
+            return self._build_with_literals(inputs, tuple(kinds))
+        return self._add(inputs, self._check(kinds), b"")
 
-    def _build_constant(self, array: NDArray[Any], dtype: type[DType]) -> Operation:
-        """Builds a `Const` whose value has been checked. A third of all ops are these."""
+    def _build_with_literals(self, inputs: list[Any], kinds: Hashable) -> Operation:
+        """Does what `_build_with_helpers` would, and leaves bad literals to it."""
+        target, typings = self._env._target, self._schema.typings
+        try:
+            if (typing := typings.get(kinds)) is None and kinds not in typings:
+                if len(typings) >= CACHE_SIZE:
+                    typings.clear()
+                typing = typings[kinds] = find_typing(self._schema, self._inputs)
+            for place, dtype, _ in typing.literals if typing else ():
+                inputs[place] = to_array(inputs[place], dtype)
+        except OpsmithError:
+            typing = None
+        if typing is None or not typing.type_attrs.isdisjoint(self._attrs):
+            return self._build_with_helpers()
+        form = self._check(typing.input_dtypes.copy())
+        location = None if target.is_eager else user_location()
+        prefix, mark = self._helper_prefix(), target.mark()
+        try:
+            for place, dtype, name in typing.literals:
+                name = target.names.claim(prefix, name)
+                inputs[place] = target.add_constant(
+                    inputs[place], dtype, name, self._scope, location
+                )
+            return self._add(inputs, form, b"", location)
+        except BaseException:
+            target.roll_back(mark)
+            raise
+
+    def _build_constant(self, dtype: type[DType], value: bytes) -> Operation:
+        """Builds a `Const` whose value has been checked and encoded."""
         if self._scope is not None:
             self._scope.apply(self)
-        is_usual = not (self._controls or self._attrs)
-        form = self._schema.forms.get(dtype) if is_usual else None
-        if form is None:
-            self._attrs["dtype"] = dtype
-            form = self._check([])
-            if is_usual:
-                self._schema.forms[dtype] = form
-        try:
-            value = tensor_attr_entry("value", array, dtype)
-        except OpsmithError as error:
-            raise relabelled(error, self._label) from None
-        return self._add([], form, value)
+        self._attrs["dtype"] = dtype
+        return self._add([], self._check([]), value)
 
     def _build_with_helpers(self) -> Operation:
         """Builds an op that needs constants, reads, captures or functions added first."""
@@ -163,12 +198,7 @@ class OperationBuilder:
                 tensor_attrs = encode_tensor_attrs(schema, self._attrs)
             except OpsmithError as error:
                 raise relabelled(error, self._label) from None
-            form = self._check(
-                [
-                    tuple([x.dtype for x in group]) if arg.is_list else group[0].dtype
-                    for arg, group in zip(schema.inputs, groups, strict=True)
-                ]
-            )
+            form = self._check(dtypes_of_groups(schema, groups))
             inputs = [self._tensor_for(value) for group in groups for value in group]
             return self._add(inputs, form, tensor_attrs)
         except BaseException:
@@ -203,7 +233,7 @@ class OperationBuilder:
                 raise self._removal()
             parts: list[Any] = input_dtypes
             count = len(input_dtypes)
-            for name, value in self._attrs.items():
+            for name, value in self._attrs.items() if self._attrs else ():
                 spec = schema.attrs.get(name) or schema.attr(name, value)
                 if spec.kind != "tensor" and (
                     value is not None or spec.kind == "shape"
@@ -229,7 +259,7 @@ class OperationBuilder:
         env, target = self._env, self._env._target
         if isinstance(value, PendingConstant):
             array, array_dtype, dtype, arg_name = value
-            name = env._names.claim(self._helper_prefix(), arg_name.lstrip("_") or "x")
+            name = env._names.claim(self._helper_prefix(), constant_name(arg_name))
             constant = target.add_constant(array, array_dtype, name, self._scope)
             if dtype is array_dtype:
                 return constant
@@ -256,17 +286,15 @@ class OperationBuilder:
         return altered(scope, prefix=prefix, device=self._device, controls=controls)
 
     def _add(
-        self, inputs: list[Output[Any]], form: OpForm, tensor_attrs: bytes
+        self,
+        inputs: list[Output[Any]],
+        form: OpForm,
+        tensor_attrs: bytes,
+        location: Location | None = None,
     ) -> Operation:
         target, scope = self._env._target, self._scope
-        if self._schema.takes_refs and target.has_references:
-            with Subject(self._schema.name, self._name).blamed():
-                check_references(form, inputs)
-        if (rule := self._schema.resource_rule) and rule.aborts:
-            try:
-                check_held_dtypes(rule, form, inputs)
-            except OpsmithError as error:
-                raise relabelled(error, self._label) from None
+        if self._schema.checks_inputs:
+            self._check_inputs(form, inputs)
         if target.pending_reads:
             settle_reads(target, inputs)
         op = target.add_op(
@@ -274,17 +302,26 @@ class OperationBuilder:
                 form,
                 self._name,
                 tuple(inputs),
-                tuple(self._controls),
+                tuple(self._controls) if self._controls else (),
                 self._device,
                 tensor_attrs,
                 scope,
-                None if target.is_eager else user_location(),
+                None if target.is_eager else location or user_location(),
             )
         )
         self._is_spent = True
-        if scope is not None:
+        if scope is not None and not scope._is_bare:
             scope.on_op_created(op)
         return op
+
+    def _check_inputs(self, form: OpForm, inputs: list[Output[Any]]) -> None:
+        try:
+            if self._schema.takes_refs and self._env._target.has_references:
+                check_references(form, inputs)
+            if (rule := self._schema.resource_rule) and rule.aborts:
+                check_held_dtypes(rule, form, inputs)
+        except OpsmithError as error:
+            raise relabelled(error, self._label) from None
 
     def _removal(self) -> OpsmithError:
         message = f"the op was removed in GraphDef version {self._schema.removed_in}"

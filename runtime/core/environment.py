@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from opsmith.core.builder import Draft, OperationBuilder
+from opsmith.core.forms import constant_form
 from opsmith.core.operands import Operand, Output
 from opsmith.core.operation import Operation, OpFields
 from opsmith.core.operators import traced_body
 from opsmith.core.registry import Registry, with_stock_ops
 from opsmith.core.schema import OpSchema
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
+from opsmith.locations import Location, Subject, user_location
 from opsmith.protos.name_table import NameTable, check_path
 from opsmith.values.dtypes import DType
 from opsmith.values.shapes import UNKNOWN_RANK, Shape
+from opsmith.values.tensors import tensor_attr_entry
+from opsmith.wording import relabelled
 
 if TYPE_CHECKING:
     from opsmith.core.comparison import Comparison
@@ -102,11 +106,25 @@ class BuildTarget(abc.ABC):
         """Takes an op that has passed every check."""
 
     def add_constant(
-        self, array: NDArray[Any], dtype: type[DType], name: str, scope: "Scope | None"
+        self,
+        array: NDArray[Any],
+        dtype: type[DType],
+        name: str,
+        scope: "Scope | None",
+        location: Location | None = None,
     ) -> Output[Any]:
         """`array` already holds values of `dtype`, and `name` is reserved."""
-        builder = OperationBuilder(self.env, self.registry["Const"], name, scope)
-        return builder._build_constant(array, dtype).outputs[0]
+        schema = self.registry["Const"]
+        try:
+            value = tensor_attr_entry("value", array, dtype)
+        except OpsmithError as error:
+            raise relabelled(error, Subject("Const", name).label()) from None
+        if scope is not None and not scope._is_bare:
+            builder = OperationBuilder(self.env, schema, name, scope)
+            return builder._build_constant(dtype, value).outputs[0]
+        # A third of all ops are these, and a builder would have nothing to add.
+        form, location = constant_form(schema, dtype), location or user_location()
+        return self.add_op((form, name, (), (), "", value, scope, location)).outputs[0]
 
     def shape_of(self, output: Output[Any]) -> Shape:
         return UNKNOWN_RANK

@@ -152,6 +152,11 @@ def settle_form(
     return OpForm(schema, node)
 
 
+@functools.lru_cache(maxsize=CACHE_SIZE)
+def constant_form(schema: OpSchema, dtype: type[DType]) -> OpForm:
+    return settle_form(schema, [], [schema.attrs["dtype"].encode(dtype)])
+
+
 def check_arity(schema: OpSchema, are_lists: Sequence[bool]) -> None:
     if len(are_lists) != len(schema.inputs):
         names = ", ".join(arg.name for arg in schema.inputs)

@@ -1,12 +1,13 @@
 """Converts the literals among an op's inputs and tensor attrs, before any node is added."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
-from opsmith.core.forms import check_arity
+from opsmith.core.forms import ArgDTypes, check_arity
 from opsmith.core.operands import Operand
 from opsmith.core.operation import schema_of
 from opsmith.core.resources import held_dtypes
@@ -28,6 +29,12 @@ from opsmith.wording import relabelled
 
 if TYPE_CHECKING:
     from opsmith.core.scope import Scope
+
+# A simple literal fits one of these whatever its value, or else never does.
+_WIDE_DEFAULTS = {
+    0,
+    *(x.number for x in (dtypes.Int32, dtypes.Int64, dtypes.Float32, dtypes.Float64)),
+}
 
 
 class InputList(list[Any]):
@@ -91,6 +98,44 @@ def type_inputs(
     return list(typed.values())
 
 
+class Typing(NamedTuple):
+    """What `type_inputs` finds for all inputs of the same dtypes and simple kinds."""
+
+    input_dtypes: list[ArgDTypes]
+    literals: list[tuple[int, type[DType], str]]
+    """The place among all inputs, the dtype and the constant's name, for each literal."""
+    type_attrs: frozenset[str]
+    """It does not hold for an op that is given one of these."""
+
+
+def find_typing(schema: OpSchema, args: Sequence[Any]) -> Typing | None:
+    """None if the dtypes could depend on a value or a resource, or need a cast."""
+    names = frozenset(arg.type_attr or arg.type_list_attr for arg in schema.inputs)
+    defaults = [schema.defaults[x].type for x in names if x in schema.defaults]
+    if schema.resource_rule or not _WIDE_DEFAULTS.issuperset(defaults):
+        return None
+    groups = type_inputs(schema, args, {})
+    literals = [
+        (place, x.dtype, constant_name(x.arg_name))
+        for place, x in enumerate(itertools.chain(*groups))
+        if isinstance(x, PendingConstant)
+    ]
+    if any(kind_of(dtype) == "placeholder" for _, dtype, _ in literals):
+        return None
+    return Typing(dtypes_of_groups(schema, groups), literals, names)
+
+
+def dtypes_of_groups(schema: OpSchema, groups: list[list[TypedInput]]) -> list[ArgDTypes]:
+    return [
+        tuple([x.dtype for x in group]) if arg.is_list else group[0].dtype
+        for arg, group in zip(schema.inputs, groups, strict=True)
+    ]
+
+
+def constant_name(arg_name: str) -> str:
+    return arg_name.lstrip("_") or "x"
+
+
 def first_operand(value: object) -> Operand[Any] | None:
     """The value itself, or the first operand in its nested lists and tuples.
 
@@ -120,7 +165,7 @@ def pack_lists(
             return InputList(packed(arg, item) for item in value)
         if isinstance(value, Operand) or first_operand(value) is None:
             return value
-        builder = scope().op_builder("Pack", arg.name.lstrip("_") or "x")
+        builder = scope().op_builder("Pack", constant_name(arg.name))
         packs.append(builder.add_input_list(value).build().outputs[0])
         return packs[-1]
 

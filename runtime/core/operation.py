@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _INIT_ENTRY = wire.attr_entry(INIT_ATTR, AttrValue(b=True).SerializeToString())
 _NAME, _INPUT = wire.Headers(wire.NODE_NAME), wire.Headers(wire.NODE_INPUT)
+_new = object.__new__
 
 OpFields: TypeAlias = tuple[
     OpForm,
@@ -72,13 +73,15 @@ class Operation:
         ) = fields
         self.is_init = False
         self._position = position
-        if position >= 0:
-            dtypes = self._form.output_dtypes
-            self.outputs: tuple[Output[Any], ...] = (
-                (Output(self, 0, dtypes[0]),)
-                if len(dtypes) == 1
-                else tuple([Output(self, i, dtype) for i, dtype in enumerate(dtypes)])
-            )
+        if position < 0:
+            return
+        dtypes = self._form.output_dtypes
+        if len(dtypes) == 1:
+            output = _new(Output)  # This spares most ops the call of `__init__`.
+            output.op, output.index, output.dtype = self, 0, dtypes[0]
+            self.outputs: tuple[Output[Any], ...] = (output,)
+        else:
+            self.outputs = tuple([Output(self, i, x) for i, x in enumerate(dtypes)])
 
     @property
     def type(self) -> str:

@@ -66,7 +66,9 @@ def home_of(op: "Operation") -> "Scope":
 
 def scope_for(operands: "list[Operand[Any]]") -> "Scope":
     """The first operand's scope, or that of the function being traced around it."""
-    scope = home_of(operands[0].op)
+    scope = operands[0].op._scope
+    if scope is None or not scope._is_bare or scope._op_name:
+        scope = home_of(operands[0].op)
     body = traced_body.get()
     preferred = preferred_scope.get()
     if preferred is not None and (body is None or body.env is preferred.env):
@@ -88,12 +90,17 @@ def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Outpu
 
 
 def apply(symbol: str, *values: object) -> "Output[Any]":
-    operands: list[Any] = [value for value in values if hasattr(value, "_is_lazy")]
+    operands: list[Any] = []
+    for value in values:
+        if hasattr(value, "_is_lazy"):
+            operands.append(value)
     scope = scope_for(operands)
     op_type = _OPS_FOR_KIND.get((symbol, kind_of(operands[0].dtype))) or _OPS[symbol]
-    if op_type not in scope.env.registry.op_defs:
-        op_type = _OLDER_OPS.get(op_type, op_type)
-    return build(scope, op_type, *values)
+    if op_type in _OLDER_OPS and op_type not in scope.env.registry.op_defs:
+        op_type = _OLDER_OPS[op_type]
+    builder = scope.op_builder(op_type, op_type)
+    builder._inputs += values
+    return builder.build().outputs[0]
 
 
 def divide(*values: object) -> "Output[Any]":

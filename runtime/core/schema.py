@@ -16,6 +16,7 @@ from opsmith.wording import did_you_mean
 
 if TYPE_CHECKING:
     from opsmith.core.forms import OpForm
+    from opsmith.core.inputs import Typing
 
 
 class ArgSpec(NamedTuple):
@@ -66,7 +67,10 @@ class OpSchema:
         self.is_plain = not (
             self.function_attrs or self.element_attrs or self.tensor_attrs
         )
+        self.checks_inputs = self.takes_refs or self.resource_rule is not None
+        """Whether its inputs need more than the right dtypes."""
         self.forms: dict[Hashable, OpForm] = {}
+        self.typings: dict[Hashable, Typing | None] = {}
 
     def attr(self, name: str, value: object = None) -> AttrSpec:
         """An attr of the OpDef, or a free one: its name starts with `_`, or its value

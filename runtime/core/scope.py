@@ -26,7 +26,7 @@ class HasOperation(Protocol):
 class Scope:
     """Never changes: each `with_*` gives a new scope that inherits the rest."""
 
-    __slots__ = ("env", "_prefix", "_op_name", "_device", "_controls", "_is_init")
+    __slots__ = ("env", "_prefix", "_op_name", "_device", "_controls", "_is_init", "_is_bare")
 
     env: Environment
     _prefix: str
@@ -34,6 +34,8 @@ class Scope:
     _device: str
     _controls: tuple[Operation, ...]
     _is_init: bool
+    _is_bare: bool
+    """Whether `apply` and `on_op_created` would do nothing, so that ops can skip them."""
     _is_fixed: ClassVar[bool] = False
 
     def __init__(self, env: "Environment | Scope") -> None:
@@ -47,6 +49,12 @@ class Scope:
             self._device, self._controls, self._is_init = "", (), False
         else:
             raise OpsmithTypeError(f"expected a Graph, Eager or Scope, not {env!r:.60}")
+        cls = type(self)
+        self._is_bare = (
+            cls.apply is Scope.apply
+            and cls.on_op_created is Scope.on_op_created
+            and not (self._device or self._controls or self._is_init)
+        )
 
     @property
     def device_string(self) -> str:
@@ -108,11 +116,8 @@ class Scope:
         """Builds init ops, which a session runs once. Drops outer controls."""
         scope = self._copy()
         if not self._is_init:
-            scope.env, scope._controls, scope._is_init = (
-                self.env._target.init_env(),
-                (),
-                True,
-            )
+            scope.env, scope._controls = self.env._target.init_env(), ()
+            scope._is_init, scope._is_bare = True, False
         return scope
 
     def op_builder(self, type: str, name: str) -> OperationBuilder:
@@ -210,6 +215,8 @@ def altered(
         copy._device = device
     if controls is not None:
         copy._controls = controls
+    if device or controls:
+        copy._is_bare = False
     return copy
 
 

@@ -26,7 +26,12 @@ class CheckedEagerBackend(EagerBackend):
         return Checks(self)
 
     def add_constant(
-        self, array: NDArray[Any], dtype: type[DType], name: str, scope: Scope | None
+        self,
+        array: NDArray[Any],
+        dtype: type[DType],
+        name: str,
+        scope: Scope | None,
+        location: Location | None = None,
     ) -> Output[Any]:
         output = super().add_constant(array, dtype, name, scope)
         check_value(output, lambda: self._located(output.op, None))

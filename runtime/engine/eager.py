@@ -10,11 +10,10 @@ from typing import Any, cast
 from numpy.typing import NDArray
 
 from opsmith.core.environment import Environment
-from opsmith.core.forms import OpForm, settle_form
+from opsmith.core.forms import OpForm, constant_form
 from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, OpFields, form_of, label_of, schema_of
 from opsmith.core.registry import Registry
-from opsmith.core.schema import OpSchema
 from opsmith.core.scope import Scope, controls_of, plain
 from opsmith.engine.call_checks import check_calls
 from opsmith.engine.diagnosis import explain
@@ -31,7 +30,7 @@ from opsmith.engine.lifetimes import hold
 from opsmith.engine.op_libraries import load_libraries_of
 from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
-from opsmith.locations import user_location
+from opsmith.locations import Location, user_location
 from opsmith.protos.messages import ConfigProto, NodeDef
 from opsmith.protos.name_table import NameTable, check_name
 from opsmith.values.attr_specs import CACHE_SIZE
@@ -95,9 +94,14 @@ class EagerBackend(Backend):
         return bool(recorders.get())
 
     def add_constant(
-        self, array: NDArray[Any], dtype: type[DType], name: str, scope: Scope | None
+        self,
+        array: NDArray[Any],
+        dtype: type[DType],
+        name: str,
+        scope: Scope | None,
+        location: Location | None = None,
     ) -> Output[Any]:
-        form = _constant_form(self.registry["Const"], dtype)
+        form = constant_form(self.registry["Const"], dtype)
         device = "" if scope is None else scope.device_string
         handles = [self._context.new_handle(array, dtype)]
         return self._new_op(
@@ -212,8 +216,3 @@ class _RepeatableNames(NameTable):
 
 
 _known_name = functools.lru_cache(maxsize=CACHE_SIZE)(check_name)
-
-
-@functools.lru_cache(maxsize=CACHE_SIZE)
-def _constant_form(schema: OpSchema, dtype: type[DType]) -> OpForm:
-    return settle_form(schema, [], [schema.attrs["dtype"].encode(dtype)])

@@ -8,6 +8,10 @@ from opsmith.protos.tensor_names import is_node_name
 _PART = r"[A-Za-z0-9.][A-Za-z0-9_.\-]*"
 is_name = re.compile(_PART).fullmatch
 
+_MAX_VALID_NAMES = 2048
+_valid_names: set[str] = set()
+"""Those that were checked lately. A few, such as `Const`, name most ops."""
+
 
 def check_name(name: object) -> str:
     if not (isinstance(name, str) and is_name(name)):
@@ -15,6 +19,12 @@ def check_name(name: object) -> str:
             f"{name!r:.100} is not a valid name: it must match {_PART}"
         )
     return name
+
+
+def note_valid(name: str) -> None:
+    if len(_valid_names) >= _MAX_VALID_NAMES:
+        _valid_names.clear()
+    _valid_names.add(check_name(name))
 
 
 def check_path(path: object) -> str:
@@ -38,14 +48,10 @@ class NameTable:
     def claim(self, prefix: str, name: str) -> str:
         """Takes `prefix + name`, with the lowest suffix that makes it new."""
         taken = self._next_suffix
-        try:
-            unique = path = prefix + name
-        except TypeError:
-            check_name(name)
-            raise
+        if type(name) is not str or name not in _valid_names:
+            note_valid(name)
+        unique = path = prefix + name
         suffix = taken.get(path)
-        if (suffix is None or "/" in name) and not is_name(name):
-            check_name(name)
         if suffix is not None:
             while (unique := f"{path}_{suffix}") in taken:
                 suffix += 1

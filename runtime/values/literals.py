@@ -37,6 +37,14 @@ _PLAIN_DTYPES: dict[Kind, type[DType]] = {
     "complex": dtypes.Complex64,
     "string": dtypes.String,
 }
+_SHORT = 64
+_ROOMY_DTYPES: dict[type[DType] | None, set[type[DType]]] = {
+    dtypes.Int32: {dtypes.Int32, dtypes.Int64, dtypes.Float32, dtypes.Float64},
+    dtypes.Float32: {dtypes.Float32, dtypes.Float64},
+    None: set(),
+}
+"""The dtypes that take every literal of a `simple_dtype`."""
+_ARRAY_KINDS = {np.dtype(x): x for x in ("int32", "int64", "float32", "float64")}
 
 
 class _Flat(NamedTuple):
@@ -59,7 +67,7 @@ def natural_dtype(
         first = values[0]
         if type(first) is np.ndarray:
             return dtypes.dtype_of_numpy(first.dtype)
-        if (dtype := _scalar_dtype(first)) and (default is None or default is dtype):
+        if (dtype := simple_dtype(first)) and (default is None or default is dtype):
             return dtype
     flats = []
     for value in values:
@@ -98,9 +106,13 @@ def typed_array(
 
 def to_array(value: object, dtype: type[DType]) -> NDArray[Any]:
     """`value` as `dtype`. Floats may round; any other change of value is an error."""
-    if dtype is _scalar_dtype(value):
+    array: _Flat | NDArray[Any]
+    if type(value) is np.ndarray:
+        array = value
+    elif dtype in _ROOMY_DTYPES[simple_dtype(value)]:
         return np.array(value, dtype.numpy_dtype)
-    array = value if type(value) is np.ndarray else _flatten(value)
+    else:
+        array = _flatten(value)
     if isinstance(array, _Flat):
         return _convert_items(array, dtype)
     if array.dtype == dtype.numpy_dtype and dtype is not dtypes.String:
@@ -116,11 +128,35 @@ def to_array(value: object, dtype: type[DType]) -> NDArray[Any]:
     return _convert_numbers(array, dtype)
 
 
-def _scalar_dtype(value: object) -> type[DType] | None:
-    """The natural dtype of the commonest literals, which need no more checks."""
-    if type(value) is float:
+def simple_dtype(value: Any) -> type[DType] | None:
+    """The natural dtype of the commonest literals, which need no more checks.
+
+    They are an int within int32, a float within float32, and short lists of one of these.
+    """
+    kind = type(value)
+    if kind is float:
         return dtypes.Float32 if -3e38 < value < 3e38 else None
-    return dtypes.Int32 if type(value) is int and -(2**31) <= value < 2**31 else None
+    if kind is int:
+        return dtypes.Int32 if -(2**31) <= value < 2**31 else None
+    if (kind is not list and kind is not tuple) or not 0 < len(value) < _SHORT:
+        return None
+    kind = type(value[0])
+    if kind is not int and kind is not float:
+        return None
+    limit = 2**31 if kind is int else 3e38
+    for item in value:
+        if type(item) is not kind or not -limit < item < limit:
+            return None
+    return dtypes.Int32 if kind is int else dtypes.Float32
+
+
+def simple_kind(value: object) -> str | None:
+    """A word for a simple literal or an array of numbers. Its dtype as an input
+    depends on this word alone, unless the op's default is a narrow one."""
+    if type(value) is np.ndarray:
+        return _ARRAY_KINDS.get(value.dtype)
+    dtype = simple_dtype(value)
+    return None if dtype is None else dtype._kind
 
 
 def _suits(kind: Kind, dtype: type[DType]) -> bool:
@@ -233,7 +269,7 @@ def _convert_items(flat: _Flat, dtype: type[DType]) -> NDArray[Any]:
 def _round_items(
     items: list[Any], kind: Kind | None, dtype: type[DType]
 ) -> NDArray[Any]:
-    is_common = dtype is dtypes.Float32 and kind != "complex" and len(items) < 64
+    is_common = dtype is dtypes.Float32 and kind != "complex" and len(items) < _SHORT
     if is_common and all(-3e38 < item < 3e38 for item in items):
         return np.array(items, np.float32)  # skips NumPy's costly checks
     try:
