@@ -1,4 +1,4 @@
-"""One graph of constants, attrs and list inputs, built both ways."""
+"""Two graphs, each built both ways: one op by op, and one as people write them."""
 
 import importlib
 from typing import Any
@@ -9,6 +9,7 @@ from opsmith import Float32, Float64, Graph, Operand
 from opsmith.ops import Ops
 
 OPS_PER_BLOCK = 10
+OPS_PER_LAYER = 24
 _WEIGHTS = np.eye(4, dtype=np.float32)
 
 
@@ -42,4 +43,29 @@ def build_peer(size: int) -> Any:
             total = raw.AddN(inputs=[product, shifted, active])
             joined = raw.ConcatV2(values=[total, x], axis=tf.constant(0))
             x = raw.Cast(x=raw.Cast(x=joined, DstT=tf.float64), DstT=tf.float32)
+    return graph
+
+
+def _layer(ops: Any, x: Any, number: int) -> Any:
+    """`ops` is an `Ops` or TensorFlow itself. Some literals differ from layer to layer."""
+    hidden = ops.tanh(x * 0.5 + number / 1000)
+    gate = ops.sigmoid(hidden[:, :2] - hidden[:, 2:])
+    wide = ops.tile(ops.reshape(gate, [-1, 2]), [1, 2])
+    return ops.maximum((1 - wide) * x, 0.0)
+
+
+def write_ours(size: int) -> Graph:
+    ops = Ops(graph := Graph())
+    x = ops.placeholder(Float32, shape=(None, 4))
+    for number in range(size // OPS_PER_LAYER):
+        x = _layer(ops, x, number)
+    return graph
+
+
+def write_peer(size: int) -> Any:
+    tf = tensorflow()
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, (None, 4))
+        for number in range(size // OPS_PER_LAYER):
+            x = _layer(tf, x, number)
     return graph

@@ -149,7 +149,10 @@ class OperationBuilder:
             kinds.append(given.dtype)
         if has_literals:
             return self._build_with_literals(inputs, tuple(kinds))
-        return self._add(inputs, self._check(kinds), b"")
+        form = None if self._attrs else self._schema.forms.get(tuple(kinds))
+        if form is None or form.depends_on_target or self._controls:
+            form = self._check(kinds)
+        return self._add(inputs, form, b"")
 
     def _build_with_literals(self, inputs: list[Any], kinds: Hashable) -> Operation:
         """Does what `_build_with_helpers` would, and leaves bad literals to it."""
@@ -163,9 +166,11 @@ class OperationBuilder:
                 inputs[place] = to_array(inputs[place], dtype)
         except OpsmithError:
             typing = None
-        if typing is None or not typing.type_attrs.isdisjoint(self._attrs):
+        if typing is None or (self._attrs and typing.type_attrs & self._attrs.keys()):
             return self._build_with_helpers()
-        form = self._check(typing.input_dtypes.copy())
+        form = None if self._attrs else self._schema.forms.get(typing.input_dtypes)
+        if form is None or form.depends_on_target or self._controls:
+            form = self._check(list(typing.input_dtypes))
         location = None if target.is_eager else user_location()
         prefix, mark = self._helper_prefix(), target.mark()
         try:
@@ -233,7 +238,7 @@ class OperationBuilder:
                 raise self._removal()
             parts: list[Any] = input_dtypes
             count = len(input_dtypes)
-            for name, value in self._attrs.items() if self._attrs else ():
+            for name, value in self._attrs.items():
                 spec = schema.attrs.get(name) or schema.attr(name, value)
                 if spec.kind != "tensor" and (
                     value is not None or spec.kind == "shape"

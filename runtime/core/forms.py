@@ -44,6 +44,8 @@ class OpForm:
         self.output_dtypes = self.dtypes_of(schema.outputs)
         names = [value.placeholder for value in values_in(self.attrs)]
         self.placeholders = frozenset(filter(None, names))
+        self.depends_on_target = any(names) or schema.op_def.HasField("deprecation")
+        """Whether one environment may take its ops, and another refuse them."""
 
     @functools.cached_property
     def input_spans(self) -> dict[str, slice]:

@@ -1,5 +1,6 @@
 """Converts the literals among an op's inputs and tensor attrs, before any node is added."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -98,10 +99,11 @@ def type_inputs(
     return list(typed.values())
 
 
-class Typing(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Typing:
     """What `type_inputs` finds for all inputs of the same dtypes and simple kinds."""
 
-    input_dtypes: list[ArgDTypes]
+    input_dtypes: tuple[ArgDTypes, ...]
     literals: list[tuple[int, type[DType], str]]
     """The place among all inputs, the dtype and the constant's name, for each literal."""
     type_attrs: frozenset[str]
@@ -122,7 +124,7 @@ def find_typing(schema: OpSchema, args: Sequence[Any]) -> Typing | None:
     ]
     if any(kind_of(dtype) == "placeholder" for _, dtype, _ in literals):
         return None
-    return Typing(dtypes_of_groups(schema, groups), literals, names)
+    return Typing(tuple(dtypes_of_groups(schema, groups)), literals, names)
 
 
 def dtypes_of_groups(schema: OpSchema, groups: list[list[TypedInput]]) -> list[ArgDTypes]:
