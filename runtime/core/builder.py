@@ -1,6 +1,7 @@
 """Collects an op's inputs and attrs, checks them against its OpDef, and adds it."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 # These can be iterated, but are no list of inputs: a set has no order, and each of the
 # others is meant as one value.
 _NOT_LISTS = (Operand, str, bytes, bytearray, np.ndarray, set, frozenset, Mapping)
+_dtype_of = attrgetter("dtype")
 
 
 class Draft(NamedTuple):
@@ -130,16 +132,16 @@ class OperationBuilder:
                 given = given.op.outputs[0]
             elif isinstance(given, Output):
                 pass
-            elif kind := simple_kind(given):
-                inputs.append(given)
-                kinds.append(kind)
-                has_literals = True
-                continue
             elif isinstance(given, Operand) and not given._is_lazy:
                 given = given._output
             elif type(given) is InputList and (outputs := _own_outputs(given, env)):
                 inputs += outputs
-                kinds.append(tuple([x.dtype for x in outputs]))
+                kinds.append(tuple(map(_dtype_of, outputs)))
+                continue
+            elif kind := simple_kind(given):
+                inputs.append(given)
+                kinds.append(kind)
+                has_literals = True
                 continue
             else:
                 return self._build_with_helpers()
@@ -150,7 +152,7 @@ class OperationBuilder:
         if has_literals:
             return self._build_with_literals(inputs, tuple(kinds))
         form = None if self._attrs else self._schema.forms.get(tuple(kinds))
-        if form is None or form.depends_on_target or self._controls:
+        if form is None or form.needs_checks or self._controls:
             form = self._check(kinds)
         return self._add(inputs, form, b"")
 
@@ -169,7 +171,7 @@ class OperationBuilder:
         if typing is None or (self._attrs and typing.type_attrs & self._attrs.keys()):
             return self._build_with_helpers()
         form = None if self._attrs else self._schema.forms.get(typing.input_dtypes)
-        if form is None or form.depends_on_target or self._controls:
+        if form is None or form.needs_checks or self._controls:
             form = self._check(list(typing.input_dtypes))
         location = None if target.is_eager else user_location()
         prefix, mark = self._helper_prefix(), target.mark()
@@ -419,11 +421,15 @@ def _own_outputs(values: list[Any], env: "Environment") -> list[Output[Any]] | N
     """The tensors of a list input, if `env` already has them all."""
     outputs = []
     for value in values:
-        if not isinstance(value, Operand) or value._is_lazy:
+        if isinstance(value, OperandOp):
+            output = value.op.outputs[0]
+        elif isinstance(value, Operand) and not value._is_lazy:
+            output = value._output
+        else:
             return None
-        outputs.append(value._output)
-        if outputs[-1].op.env is not env:
+        if output.op.env is not env:
             return None
+        outputs.append(output)
     return outputs
 
 

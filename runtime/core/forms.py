@@ -44,8 +44,9 @@ class OpForm:
         self.output_dtypes = self.dtypes_of(schema.outputs)
         names = [value.placeholder for value in values_in(self.attrs)]
         self.placeholders = frozenset(filter(None, names))
-        self.depends_on_target = any(names) or schema.op_def.HasField("deprecation")
-        """Whether one environment may take its ops, and another refuse them."""
+        is_usual = schema.is_plain and not schema.checks_inputs and not any(names)
+        self.needs_checks = not is_usual or schema.op_def.HasField("deprecation")
+        """Whether an op may be refused although an earlier one of this form was not."""
 
     @functools.cached_property
     def input_spans(self) -> dict[str, slice]:

@@ -1,6 +1,7 @@
 """One node of a graph."""
 
 from collections.abc import Callable
+from itertools import count, repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -81,7 +82,7 @@ class Operation:
             output.op, output.index, output.dtype = self, 0, dtypes[0]
             self.outputs: tuple[Output[Any], ...] = (output,)
         else:
-            self.outputs = tuple([Output(self, i, x) for i, x in enumerate(dtypes)])
+            self.outputs = tuple(map(Output, repeat(self), count(), dtypes))
 
     @property
     def type(self) -> str:

@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+from opsmith.locations import user_location
 from opsmith.values import dtypes
 from opsmith.values.dtypes import DType, Kind, kind_of
 from opsmith.values.foreign import adopted
@@ -66,9 +67,7 @@ def home_of(op: "Operation") -> "Scope":
 
 def scope_for(operands: "list[Operand[Any]]") -> "Scope":
     """The first operand's scope, or that of the function being traced around it."""
-    scope = operands[0].op._scope
-    if scope is None or not scope._is_bare or scope._op_name:
-        scope = home_of(operands[0].op)
+    scope = home_of(operands[0].op)
     body = traced_body.get()
     preferred = preferred_scope.get()
     if preferred is not None and (body is None or body.env is preferred.env):
@@ -89,16 +88,34 @@ def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Outpu
     return builder.build().outputs[0]
 
 
-def apply(symbol: str, *values: object) -> "Output[Any]":
-    operands: list[Any] = []
-    for value in values:
-        if hasattr(value, "_is_lazy"):
-            operands.append(value)
-    scope = scope_for(operands)
-    op_type = _OPS_FOR_KIND.get((symbol, kind_of(operands[0].dtype))) or _OPS[symbol]
-    if op_type in _OLDER_OPS and op_type not in scope.env.registry.op_defs:
+def apply(symbol: str, *values: Any) -> "Output[Any]":
+    x, y = values[0], values[-1]
+    first = x if hasattr(x, "_is_lazy") else y
+    op_type = _OPS_FOR_KIND.get((symbol, kind_of(first.dtype))) or _OPS[symbol]
+    scope = first.op._scope
+    is_usual = scope is not None and scope._is_bare and not scope._op_name
+    if not is_usual or traced_body.get() or preferred_scope.get() is not None:
+        scope, is_usual = scope_for([*filter(is_operand, values)]), False
+    env = scope.env
+    if op_type in _OLDER_OPS and op_type not in env.registry.op_defs:
         op_type = _OLDER_OPS[op_type]
-    builder = scope.op_builder(op_type, op_type)
+    if not is_usual:
+        return build(scope, op_type, *values)
+    target = env._target
+    name, schema = target.names.claim(scope._prefix, op_type), target.schema(op_type)
+    if first is x and hasattr(y, "_is_lazy") and len(values) == 2:
+        # An op like an earlier one, on two tensors that are at hand, needs no builder.
+        form = schema.forms.get((x.dtype, y.dtype))
+        if (
+            form is not None
+            and not (form.needs_checks or x._is_lazy or y._is_lazy)
+            and (x := x._output).op.env is env
+            and (y := y._output).op.env is env
+        ):
+            location = None if target.is_eager else user_location()
+            fields = form, name, (x, y), (), "", b"", scope, location
+            return target.add_op(fields).outputs[0]
+    builder = env.op_builder(schema, name, scope)
     builder._inputs += values
     return builder.build().outputs[0]
 

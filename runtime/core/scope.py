@@ -35,7 +35,7 @@ class Scope:
     _controls: tuple[Operation, ...]
     _is_init: bool
     _is_bare: bool
-    """Whether `apply` and `on_op_created` would do nothing, so that ops can skip them."""
+    """Whether it gives ops only a name, and overrides no hook, so that ops can skip those."""
     _is_fixed: ClassVar[bool] = False
 
     def __init__(self, env: "Environment | Scope") -> None:
@@ -49,11 +49,8 @@ class Scope:
             self._device, self._controls, self._is_init = "", (), False
         else:
             raise OpsmithTypeError(f"expected a Graph, Eager or Scope, not {env!r:.60}")
-        cls = type(self)
-        self._is_bare = (
-            cls.apply is Scope.apply
-            and cls.on_op_created is Scope.on_op_created
-            and not (self._device or self._controls or self._is_init)
+        self._is_bare = _hooks_of(type(self)) == _PLAIN_HOOKS and not (
+            self._device or self._controls or self._is_init
         )
 
     @property
@@ -177,6 +174,10 @@ class Scope:
         }
         shown = "".join(f" {key}={value!r}" for key, value in details.items() if value)
         return f"<{type(self).__name__} of {self.env!r}{shown}>"
+
+
+_hooks_of = attrgetter("make_op_name", "op_builder", "apply", "on_op_created")
+_PLAIN_HOOKS = _hooks_of(Scope)
 
 
 def _operations(ops: object) -> Iterable[Operation]:

@@ -5,6 +5,7 @@ Nothing here refers to itself or to its inputs, so memory goes as soon as its us
 
 import math
 from collections.abc import Iterator
+from itertools import count, repeat
 from typing import Any
 
 from numpy.typing import NDArray
@@ -34,7 +35,7 @@ class EagerOperation(Operation):
         dtypes = form_of(self).output_dtypes
         if len(dtypes) == 1:
             return (EagerOutput(self, 0, dtypes[0]),)
-        return tuple([EagerOutput(self, i, dtype) for i, dtype in enumerate(dtypes)])
+        return tuple(map(EagerOutput, repeat(self), count(), dtypes))
 
     def get_attr(self, name: str) -> Any:
         if name == "value" and self.type == "Const":
@@ -93,11 +94,11 @@ class EagerOutput(Output[D]):
     def __iter__(self) -> Iterator[Output[D]]:
         return self._rows(len(self))
 
-    def _rows(self, count: int) -> Iterator[Output[D]]:
+    def _rows(self, total: int) -> Iterator[Output[D]]:
         """The gradient of each slice is as large as the whole, so rows come in batches."""
-        for start in range(0, count, _ROWS_AT_ONCE):
-            size = min(count - start, _ROWS_AT_ONCE)
-            batch = self if size == count else self[start : start + size]
+        for start in range(0, total, _ROWS_AT_ONCE):
+            size = min(total - start, _ROWS_AT_ONCE)
+            batch = self if size == total else self[start : start + size]
             builder = scope_for([self]).op_builder("Unpack", "Unpack")
             yield from builder.add_input(batch).set_attr("num", size).build().outputs
 

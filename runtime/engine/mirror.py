@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from opsmith.core.forms import OpForm
 from opsmith.core.operands import Output
 from opsmith.core.operation import (
     Operation,
@@ -32,7 +33,7 @@ from opsmith.graphs.private_state import has_private_state, name_state
 from opsmith.graphs.walking import back_edges, consumers, sources_of, walk
 from opsmith.protos.messages import FunctionDef, GraphDef, NodeDef, OpDef
 from opsmith.protos.name_table import NameTable
-from opsmith.protos.op_kinds import SHAPES_ATTR
+from opsmith.protos.op_kinds import MERGES, SHAPES_ATTR
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input
 from opsmith.values.shapes import Shape
@@ -182,16 +183,18 @@ class GraphMirror:
             raise OpsmithValueError(
                 f"{label_of(op)} is not in the graph: the call that made it failed"
             )
-        for op in filter(back_edges, ops):  # TensorFlow's importer aborts on these.
-            if len(op.inputs) - len(back_edges(op)) > 1:
+        forms = set(map(form_of, ops))
+        has_loops = any(form.schema.name in MERGES for form in forms)
+        for op in filter(back_edges, ops) if has_loops else ():
+            if len(op.inputs) - len(back_edges(op)) > 1:  # The importer would abort.
                 raise OpsmithValueError(
                     f"{label_of(op)}: it closes a loop, so it can have only one input "
                     "that is not from a NextIteration"
                 )
         try:
-            self._add_requirements(ops)
+            self._add_requirements(ops, forms)
             if self._is_batch(ops) or not all(map(self._can_add_alone, ops)):
-                self._import(ops)
+                self._import(ops, forms)
             else:
                 for op in ops:
                     self._add_alone(op)
@@ -207,8 +210,8 @@ class GraphMirror:
             )
             raise
 
-    def _add_requirements(self, ops: list[Operation]) -> None:
-        forms, library = set(map(form_of, ops)), self.graph.library
+    def _add_requirements(self, ops: list[Operation], forms: set[OpForm]) -> None:
+        library = self.graph.library
         functions = library.called_by_forms(forms)
         gradients: dict[str, FunctionDef] = {}
         if functions:
@@ -223,9 +226,11 @@ class GraphMirror:
         for function in functions:
             self.add_function(function, gradients.get(function.signature.name))
 
-    def _import(self, ops: list[Operation]) -> None:
+    def _import(self, ops: list[Operation], forms: set[OpForm]) -> None:
+        spent = self._spent_names
+        may_rename = spent or any("shared_name" in x.schema.attrs for x in forms)
         try:
-            if any(op.name in self._spent_names or _could_lose_state(op) for op in ops):
+            if may_rename and any(x.name in spent or _could_lose_state(x) for x in ops):
                 self._import_renamed(ops)
             else:
                 self._import_as_named(ops)

@@ -69,7 +69,22 @@ def ancestors(
     ops: Iterable[Operation], known: Container[Operation] = ()
 ) -> list[Operation]:
     """These ops and all that running them needs, up to the `known` ones."""
-    return walk(ops, sources_of, known)
+    ops = [op for op in ops if op not in known]
+    return ops if _is_complete(ops, known) else walk(ops, sources_of, known)
+
+
+def _is_complete(ops: list[Operation], known: Container[Operation]) -> bool:
+    """Whether each op comes once, after all that it needs, as a graph's newest do."""
+    seen: set[Operation] = set()
+    for op in ops:
+        for output in op.inputs:
+            if output.op not in seen and output.op not in known:
+                return False
+        for control in op.control_inputs:
+            if control not in seen and control not in known:
+                return False
+        seen.add(op)
+    return len(seen) == len(ops)
 
 
 def in_graph_order(ops: Iterable[Operation]) -> list[Operation]:

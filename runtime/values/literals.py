@@ -99,6 +99,11 @@ def typed_array(
 ) -> tuple[NDArray[Any], type[DType]]:
     """`value` as `dtype` or, given none, as its natural one."""
     if dtype is None:
+        if type(value) is np.ndarray:
+            if value.dtype in _ARRAY_KINDS:
+                return value, dtypes.dtype_of_numpy(value.dtype)
+        elif found := simple_dtype(value):
+            return np.array(value, found.numpy_dtype), found
         found = natural_dtype((value,)) or dtypes.Float32
     else:
         found = dtypes.as_dtype(dtype)
