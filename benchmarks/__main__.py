@@ -18,6 +18,8 @@ ROWS = {
     "gradient": "building",
     "train": "running",
     "embedding": "running",
+    "models": "serving",
+    "first_result": "serving",
     "gpt2": "decoding",
     "transfer": "running",
     "generate": "generating",

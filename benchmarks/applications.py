@@ -1,6 +1,8 @@
 """Keras models whose weights and batch norm statistics are all random."""
 
 from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,15 @@ def write_optimized(source: str, path: str) -> None:
     )
     with Session(graph) as session:
         SavedModel.export(path, session, {SIGNATURE: (inputs, outputs)})
+
+
+def write_frozen(source: str, path: str) -> tuple[str, str]:
+    """Freezes a model with TensorFlow, and gives the names of its input and output."""
+    model = tensorflow().saved_model.load(source)
+    freezing = import_module("tensorflow.python.framework.convert_to_constants")
+    frozen = freezing.convert_variables_to_constants_v2(model.signatures[SIGNATURE])
+    Path(path).write_bytes(frozen.graph.as_graph_def().SerializeToString())
+    return frozen.inputs[0].name, frozen.outputs[0].name
 
 
 def serving(path: str) -> Callable[[NDArray[Any]], NDArray[Any]]:

@@ -37,8 +37,8 @@ def session_step() -> Callable[[digits.Digits], float]:
     )
 
 
-def function_step() -> Callable[[digits.Digits], float]:
-    """The same through `tf.function`."""
+def function_step(jit_compile: bool) -> Callable[[digits.Digits], float]:
+    """The same through `tf.function`, which XLA may compile."""
     tf = tensorflow()
     weights = {name: tf.Variable(x) for name, x in digits.initial_weights().items()}
     optimizer = tf.compat.v1.train.AdamOptimizer(digits.LEARNING_RATE)
@@ -52,5 +52,5 @@ def function_step() -> Callable[[digits.Digits], float]:
         )
         return loss
 
-    traced = tf.function(step, autograph=False)
+    traced = tf.function(step, jit_compile=jit_compile, autograph=False)
     return lambda batch: float(traced(*batch))

@@ -44,6 +44,28 @@ def medians(
     return median_pair(samples, scale)
 
 
+def against_fastest(
+    ours: Callable[[], object],
+    peers: Iterable[Callable[[], object]],
+    *,
+    rounds: int,
+    repeats: int = 1,
+    scale: float = 1,
+) -> tuple[float, float]:
+    """`medians` against the peer that a trial finds fastest.
+
+    The trial is not reported, since the least of several noisy times is too low.
+    """
+    trials: dict[Callable[[], object], list[float]] = {peer: [] for peer in peers}
+    for peer in trials:
+        peer()
+    for _ in range(max(3, rounds // 3)):
+        for peer, times in trials.items():
+            times.append(seconds(peer, repeats))
+    best = min(trials, key=lambda peer: statistics.median(trials[peer]))
+    return medians(ours, best, rounds=rounds, repeats=repeats, scale=scale)
+
+
 def median_pair(
     samples: Iterable[Sequence[float]], scale: float = 1
 ) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import digits_peer
-from benchmarks.measuring import Result, medians
+from benchmarks.measuring import Result, against_fastest, medians
 from benchmarks.mixed_graph import tensorflow
 from examples import digits
 from opsmith import Eager, Float32, Graph, Int32, Ones, ResourceVariable, Session
@@ -23,24 +23,33 @@ def _add_one_ours(value: NDArray[Any], inline: bool = False) -> Callable[[], obj
     return lambda: session.run(y, {x: value})
 
 
-def _add_one_peer(value: NDArray[Any]) -> Callable[[], object]:
+def _add_one_peers(
+    value: NDArray[Any], inline: bool = False
+) -> list[Callable[[], object]]:
+    """`Session.run`, `Session.make_callable` and a concrete function."""
     tf = tensorflow()
+    # With a negative count, a session runs its ops on the calling thread.
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1 if inline else 0)
     with tf.Graph().as_default():
         x = tf.compat.v1.placeholder(tf.float32, value.shape)
-        y, session = x + 1, tf.compat.v1.Session()
-    return lambda: session.run(y, {x: value})
+        y, session = x + 1, tf.compat.v1.Session(config=config)
+    function = tf.function(lambda x: x + 1, autograph=False).get_concrete_function(value)
+    return [
+        lambda: session.run(y, {x: value}),
+        partial(session.make_callable(y, [x]), value),
+        lambda: function(tf.constant(value)).numpy(),
+    ]
 
 
 def run() -> Iterator[Result]:
     value = np.ones(4, np.float32)
     for work, inline, target in [
         ("`Session.run` of a tiny graph", False, 2.5),
-        ("The same with `inline=True`", True, 10),
+        ("The same with both sessions on the calling thread", True, 2.5),
     ]:
-        pair = _add_one_ours(value, inline), _add_one_peer(value)
-        yield Result(
-            work, *medians(*pair, rounds=15, repeats=1000, scale=1e6), "µs", target
-        )
+        sides = _add_one_ours(value, inline), _add_one_peers(value, inline)
+        times = against_fastest(*sides, rounds=15, repeats=1000, scale=1e6)
+        yield Result(work, *times, "µs", target)
 
 
 def eager() -> Iterator[Result]:
@@ -61,12 +70,17 @@ def train() -> Iterator[Result]:
     ops = Ops(graph)
     network = digits.Network(ops, digits.make_weights(ops))
     fetches = network.loss, Adam(digits.LEARNING_RATE).minimize(ops, network.loss)
-    ours = partial(Session(graph).run, fetches, network.feeds(batch))
-    for name, step in [
-        ("`tf.compat.v1.Session`", digits_peer.session_step()),
-        ("`tf.function`", digits_peer.function_step()),
+    session = Session(graph)
+
+    def ours() -> float:
+        return float(session.run(fetches, network.feeds(batch))[0])
+
+    for name, steps in [
+        ("`tf.compat.v1.Session`", [digits_peer.session_step()]),
+        ("`tf.function`", [digits_peer.function_step(x) for x in (False, True)]),
     ]:
-        times = medians(ours, partial(step, batch), rounds=15, repeats=100, scale=1e6)
+        peers = [partial(step, batch) for step in steps]
+        times = against_fastest(ours, peers, rounds=15, repeats=100, scale=1e6)
         yield Result(f"A digits training step, against {name}", *times, "µs", 1)
 
 
@@ -107,7 +121,8 @@ def _embedding_peers(ids: NDArray[Any]) -> list[Callable[[], object]]:
             return loss
 
         function = tf.function(step, jit_compile=jit_compile, autograph=False)
-        return lambda: function(ids).numpy()
+        concrete = function.get_concrete_function(ids)
+        return lambda: concrete(tf.constant(ids)).numpy()
 
     return [partial(session.run, fetches, {fed: ids}), traced(False), traced(True)]
 
@@ -120,11 +135,12 @@ def embedding() -> Iterator[Result]:
         ("The same with `GatherV2` on a read of it", False),
     ]:
         ours = _embedding_ours(ids, by_handle)
-        pairs = [medians(ours, x, rounds=9, repeats=200, scale=1e6) for x in peers]
-        yield Result(work, *min(pairs, key=lambda pair: pair[1] / pair[0]), "µs", 1)
+        times = against_fastest(ours, peers, rounds=9, repeats=200, scale=1e6)
+        yield Result(work, *times, "µs", 1)
 
 
 def transfer() -> Iterator[Result]:
     value = np.ones(25_000_000, np.float32)
-    times = medians(_add_one_ours(value), _add_one_peer(value), rounds=15, scale=1e3)
+    sides = _add_one_ours(value), _add_one_peers(value)
+    times = against_fastest(*sides, rounds=15, scale=1e3)
     yield Result("Feed and fetch 100 MB", *times, "ms", 1)
