@@ -4,15 +4,26 @@ import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import save_file
 
 from benchmarks.measuring import Result, medians
 from benchmarks.mixed_graph import tensorflow
-from examples.gpt2 import GPT2, Config
+from examples.gpt2 import GPT2
 from opsmith import Graph, Int32, SavedModel, Session
 from opsmith.ops import Ops
+
+
+class Config(NamedTuple):
+    n_layer: int
+    n_head: int
+    n_embd: int
+    n_positions: int
+    eos_token_id: int
+    layer_norm_epsilon: float
+
 
 # No token ends the text, so every run decodes as many as it is asked for.
 _DISTILGPT2 = Config(6, 12, 768, 1024, eos_token_id=-1, layer_norm_epsilon=1e-5)

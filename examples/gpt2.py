@@ -1,7 +1,4 @@
-"""Runs GPT-2 from its published weights, fine-tunes it, and exports it.
-
-Run it with `python -m examples.gpt2 --help`.
-"""
+"""Runs, fine-tunes and exports GPT-2. See `python -m examples.gpt2 --help`."""
 
 import json
 import math
@@ -14,18 +11,8 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 from typer import BadParameter, Option, run
 
-from opsmith import (
-    Bool,
-    Float32,
-    Graph,
-    Int32,
-    Operand,
-    ResourceVariable,
-    SavedModel,
-    Session,
-    arrays,
-    while_loop,
-)
+import opsmith
+from opsmith import Bool, Float32, Int32, Operand, ResourceVariable, SavedModel, arrays
 from opsmith.ops import Ops
 from opsmith.training import AdamW
 
@@ -36,38 +23,25 @@ TEXT = "The best way to learn a language is to write a compiler for it."
 
 Floats: TypeAlias = Operand[Float32]
 Tokens: TypeAlias = Operand[Int32]
-
-
-class Config(NamedTuple):
-    n_layer: int
-    n_head: int
-    n_embd: int
-    n_positions: int
-    eos_token_id: int
-    layer_norm_epsilon: float
-
-
-class LayerCache(NamedTuple):
-    """What a layer has seen so far. Both have the shape (heads, tokens, head size)."""
-
-    keys: Floats
-    values: Floats
+# A layer's keys and values so far, each of shape (heads, tokens, head size).
+Cache: TypeAlias = tuple[Floats, Floats]
 
 
 class State(NamedTuple):
     tokens: Tokens
-    cache: tuple[LayerCache, ...]
+    caches: tuple[Cache, ...]
 
 
 class GPT2:
     """The model in a folder, whose weights go to the session and stay out of the graph."""
 
-    def __init__(self, session: Session, folder: Path) -> None:
+    def __init__(self, session: opsmith.Session, folder: Path) -> None:
         ops = Ops(session.graph)
         config = json.loads((folder / "config.json").read_text())
         if config.get("model_type") != "gpt2":
             raise ValueError("config.json does not have the model_type 'gpt2'")
-        self.config = Config(*(config[field] for field in Config._fields))
+        self.config: dict[str, int] = config
+        self.epsilon: float = config["layer_norm_epsilon"]
         self.weights: dict[str, ResourceVariable[Float32]] = {}
         for key, array in load_file(folder / "model.safetensors").items():
             name = key.removeprefix("transformer.")
@@ -81,57 +55,48 @@ class GPT2:
         return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 
     def norm(self, x: Floats, name: str) -> Floats:
-        x = x - arrays.mean(x, axis=-1, keepdims=True)
+        x -= arrays.mean(x, axis=-1, keepdims=True)
         variance = arrays.mean(x * x, axis=-1, keepdims=True)
-        x = x / (variance + self.config.layer_norm_epsilon) ** 0.5
+        x /= (variance + self.epsilon) ** 0.5
         return x * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 
-    def attend(
-        self, x: Floats, name: str, past: LayerCache, mask: Floats
-    ) -> tuple[Floats, LayerCache]:
-        heads, width = self.config.n_head, self.config.n_embd
-        size = width // heads
-        parts = arrays.reshape(self.dense(x, f"{name}.c_attn"), (-1, 3, heads, size))
+    def attend(self, x: Floats, past: Cache, mask: Floats) -> tuple[Floats, Cache]:
+        """`x` holds each new token's queries, keys and values, side by side."""
+        heads, width = self.config["n_head"], self.config["n_embd"]
+        parts = arrays.reshape(x, (-1, 3, heads, width // heads))
         queries, keys, values = arrays.unstack(arrays.moveaxis(parts, 0, 2))
-        keys = arrays.concat([past.keys, keys], axis=1)
-        values = arrays.concat([past.values, values], axis=1)
-        scores = queries @ arrays.matrix_transpose(keys) / math.sqrt(size)
-        mixed = arrays.softmax(scores + mask) @ values
-        x = arrays.reshape(arrays.moveaxis(mixed, 0, 1), (-1, width))
-        return self.dense(x, f"{name}.c_proj"), LayerCache(keys, values)
+        keys = arrays.concat([past[0], keys], axis=1)
+        values = arrays.concat([past[1], values], axis=1)
+        scores = queries @ arrays.matrix_transpose(keys) / math.sqrt(width // heads)
+        mixed = arrays.moveaxis(arrays.softmax(scores + mask) @ values, 0, 1)
+        return arrays.reshape(mixed, (-1, width)), (keys, values)
 
-    def read(self, ops: Ops, state: State) -> tuple[Floats, tuple[LayerCache, ...]]:
-        """The features of the tokens that the cache lacks, and a cache that has them."""
-        seen = ops.shape(state.cache[0].keys)[1]
+    def start(self, ops: Ops, tokens: Tokens) -> State:
+        heads = self.config["n_head"]
+        empty = arrays.zeros(ops, (heads, 0, self.config["n_embd"] // heads))
+        return State(tokens, ((empty, empty),) * self.config["n_layer"])
+
+    def read(self, ops: Ops, state: State) -> tuple[Floats, tuple[Cache, ...]]:
+        """The logits after each token that the caches lack, and caches that have them."""
+        seen = ops.shape(state.caches[0][0])[1]
         places = arrays.arange(ops, ops.size(state.tokens))
         mask = arrays.where(places <= places[seen:, None], 0.0, -1e30)
-        # Once a variable itself is indexed, each use of all of it makes a copy.
-        x = self.weights["wte.weight"].read(ops)[state.tokens[seen:]]
-        x += self.weights["wpe.weight"][places[seen:]]
-        cache = []
-        for n, past in enumerate(state.cache):
-            y, now = self.attend(self.norm(x, f"h.{n}.ln_1"), f"h.{n}.attn", past, mask)
-            x += y
+        # Indexing the variable itself would make the last product copy all of it.
+        embedding = self.weights["wte.weight"].read(ops)
+        x = embedding[state.tokens[seen:]] + self.weights["wpe.weight"][places[seen:]]
+        caches = list(state.caches)
+        for n, past in enumerate(state.caches):
+            y = self.dense(self.norm(x, f"h.{n}.ln_1"), f"h.{n}.attn.c_attn")
+            y, caches[n] = self.attend(y, past, mask)
+            x += self.dense(y, f"h.{n}.attn.c_proj")
             y = self.dense(self.norm(x, f"h.{n}.ln_2"), f"h.{n}.mlp.c_fc")
             y *= (1 + ops.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))) / 2
             x += self.dense(y, f"h.{n}.mlp.c_proj")
-            cache.append(now)
-        return self.norm(x, "ln_f"), tuple(cache)
-
-    def start(self, ops: Ops, tokens: Tokens) -> State:
-        heads = self.config.n_head
-        empty = arrays.zeros(ops, (heads, 0, self.config.n_embd // heads))
-        return State(tokens, (LayerCache(empty, empty),) * self.config.n_layer)
-
-    def scores(self, ops: Ops, features: Floats) -> Floats:
-        return ops.mat_mul(features, self.weights["wte.weight"], transpose_b=True)
-
-    def logits(self, ops: Ops, tokens: Tokens) -> Floats:
-        """For each token, a score for every token that could follow it."""
-        return self.scores(ops, self.read(ops, self.start(ops, tokens))[0])
+        logits = ops.mat_mul(self.norm(x, "ln_f"), embedding, transpose_b=True)
+        return logits, tuple(caches)
 
     def loss(self, ops: Ops, tokens: Tokens) -> Floats:
-        logits = self.logits(ops, tokens[:-1])
+        logits, _ = self.read(ops, self.start(ops, tokens[:-1]))
         losses = ops.sparse_softmax_cross_entropy_with_logits(logits, tokens[1:]).loss
         return arrays.mean(losses)
 
@@ -139,24 +104,18 @@ class GPT2:
         """The prompt and `count` more tokens, or fewer if the text or the context ends."""
 
         def goes_on(ops: Ops, state: State) -> Operand[Bool]:
-            has_room = ops.size(state.tokens) < self.config.n_positions
+            has_room = ops.size(state.tokens) < self.config["n_positions"]
             added = state.tokens[ops.size(prompt) :]
-            return has_room & arrays.all(added != self.config.eos_token_id)
+            return has_room & arrays.all(added != self.config["eos_token_id"])
 
         def extend(ops: Ops, state: State) -> State:
-            features, cache = self.read(ops, state)
-            scores = self.scores(ops, features[-1:])
-            best = ops.arg_max(scores, -1, output_type=Int32)
-            return State(arrays.concat([state.tokens, best]), cache)
+            logits, caches = self.read(ops, state)
+            best = ops.arg_max(logits[-1:], -1, output_type=Int32)
+            return State(arrays.concat([state.tokens, best]), caches)
 
         start = self.start(ops, prompt)
-        return while_loop(ops, goes_on, extend, start, maximum_iterations=count).tokens
-
-
-def find(model: str) -> Path:
-    if Path(model).is_dir():
-        return Path(model)
-    return Path(snapshot_download(model, allow_patterns=FILES))
+        end = opsmith.while_loop(ops, goes_on, extend, start, maximum_iterations=count)
+        return end.tokens
 
 
 def main(
@@ -168,41 +127,35 @@ def main(
     export: Annotated[Path | None, Option(help="A folder for a SavedModel.")] = None,
 ) -> None:
     """Continues a prompt, fine-tunes the model on a text, and continues it again."""
-    graph = Graph()
-    ops = Ops(graph)
-    with Session(graph) as session:
-        try:
-            folder = find(model)
-            gpt2 = GPT2(session, folder)
-            tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
-        except (OSError, KeyError, ValueError, SafetensorError) as error:
-            raise BadParameter(
-                f"no usable folder or hub model {model}: {error}"
-            ) from None
-        prompt_ids, text_ids = tokenizer.encode(prompt).ids, tokenizer.encode(text).ids
-        most = gpt2.config.n_positions
-        if not 1 <= len(prompt_ids) <= most:
-            raise BadParameter(f"the prompt must have 1 to {most} tokens")
-        if steps and not 2 <= len(text_ids) <= most:
-            raise BadParameter(f"the text must have 2 to {most} tokens")
+    ops = Ops(graph := opsmith.Graph())
+    session = opsmith.Session(graph)
+    try:
+        if not (folder := Path(model)).is_dir():
+            folder = Path(snapshot_download(model, allow_patterns=FILES))
+        gpt2 = GPT2(session, folder)
+        tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+    except (OSError, KeyError, ValueError, SafetensorError) as error:
+        raise BadParameter(f"cannot load {model}: {error}") from None
+    prompt_ids, text_ids = tokenizer.encode(prompt).ids, tokenizer.encode(text).ids
+    most = gpt2.config["n_positions"]
+    if not (1 <= len(prompt_ids) <= most and 2 <= len(text_ids) <= most):
+        raise BadParameter(f"a prompt has 1 to {most} tokens, and a text 2 to {most}")
 
-        tokens = ops.placeholder(Int32, shape=(None,), name="tokens")
-        limit = ops.placeholder(Int32, shape=(), name="count")
-        decoded = gpt2.decode(ops, tokens, limit)
-        feeds = {tokens: prompt_ids, limit: count}
+    tokens = ops.placeholder(Int32, shape=(None,), name="tokens")
+    limit = ops.placeholder(Int32, shape=(), name="count")
+    decoded = gpt2.decode(ops, tokens, limit)
+    feeds = {tokens: prompt_ids, limit: count}
+    print(tokenizer.decode(session.run(decoded, feeds).tolist()))
+    if steps:
+        loss = gpt2.loss(ops, tokens)
+        step = AdamW(1e-4).minimize(ops, loss, max_norm=1.0)
+        for n in range(1, steps + 1):
+            before, _ = session.run((loss, step), {tokens: text_ids})
+            print(f"Step {n}: loss {before:.4f}")
         print(tokenizer.decode(session.run(decoded, feeds).tolist()))
-        if steps:
-            loss = gpt2.loss(ops, tokens)
-            step = AdamW(1e-4).minimize(ops, loss, max_norm=1.0)
-            for n in range(1, steps + 1):
-                before, _ = session.run((loss, step), {tokens: text_ids})
-                print(f"Step {n}: loss {before:.4f}")
-            print(tokenizer.decode(session.run(decoded, feeds).tolist()))
-        if export:
-            signature = {"tokens": tokens, "count": limit}, {"tokens": decoded}
-            SavedModel.export(
-                export, session, {"serving_default": signature}, prune=True
-            )
+    if export:
+        signature = {"tokens": tokens, "count": limit}, {"tokens": decoded}
+        SavedModel.export(export, session, {"serving_default": signature}, prune=True)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,14 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 from typer.testing import CliRunner
 
-from benchmarks.decoding import write_random_model
+from benchmarks.decoding import Config, write_random_model
 from examples import gpt2
 from opsmith import Graph, Int32, Session, gradients
 from opsmith.ops import Ops
 from tests.support import checkers
 from tests.support.numpy_gpt2 import NumpyGPT2
 
-CONFIG = gpt2.Config(2, 3, 24, 20, eos_token_id=-1, layer_norm_epsilon=1e-3)
+CONFIG = Config(2, 3, 24, 20, eos_token_id=-1, layer_norm_epsilon=1e-3)
 WORDS = [f"w{n}" for n in range(50)]
 PROMPT = [3, 41, 7, 7, 19]
 
@@ -50,6 +50,10 @@ def run(folder, build, tokens, **options):
         return session.run(build(gpt2.GPT2(session, folder), ops, fed), {fed: tokens})
 
 
+def logits(model, ops, tokens):
+    return model.read(ops, model.start(ops, tokens))[0]
+
+
 def decode(folder, prompt, count):
     def build(model, ops, tokens):
         return model.decode(ops, tokens, ops.constant(count))
@@ -70,7 +74,7 @@ def spelt(tokens):
 
 @pytest.mark.parametrize("check_numerics", [False, True])
 def test_the_logits_match_numpys(folder, check_numerics):
-    found = run(folder, gpt2.GPT2.logits, PROMPT, check_numerics=check_numerics)
+    found = run(folder, logits, PROMPT, check_numerics=check_numerics)
     np.testing.assert_allclose(found, NumpyGPT2(folder).logits(PROMPT), atol=1e-4)
 
 
@@ -79,14 +83,14 @@ def test_a_file_may_lack_the_prefix_and_hold_masks(folder):
     path = folder / "model.safetensors"
     weights = {k.removeprefix("transformer."): x for k, x in load_file(path).items()}
     save_file(weights | {"h.0.attn.bias": np.tri(20, dtype=bool)}, path)
-    found = run(folder, gpt2.GPT2.logits, PROMPT)
+    found = run(folder, logits, PROMPT)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_reading_on_from_a_cache_gives_the_same_logits(folder):
     def build(model, ops, tokens):
         _, cache = model.read(ops, model.start(ops, tokens[:2]))
-        return model.scores(ops, model.read(ops, gpt2.State(tokens, cache))[0])
+        return model.read(ops, gpt2.State(tokens, cache))[0]
 
     expected = NumpyGPT2(folder).logits(PROMPT)[2:]
     np.testing.assert_allclose(run(folder, build, PROMPT), expected, atol=1e-4)
@@ -153,9 +157,9 @@ def test_the_command_fine_tunes_and_exports(folder):
 @pytest.mark.parametrize(
     "option, value, message",
     [
-        ("--prompt", "", "the prompt must have 1 to 20 tokens"),
-        ("--prompt", "w1 " * 21, "the prompt must have 1 to 20 tokens"),
-        ("--text", "w1", "the text must have 2 to 20 tokens"),
+        ("--prompt", "", "a prompt has 1 to 20 tokens"),
+        ("--prompt", "w1 " * 21, "a prompt has 1 to 20 tokens"),
+        ("--text", "w1", "a text 2 to 20"),
         ("--count", -1, "--count"),
     ],
 )
@@ -169,7 +173,7 @@ def test_the_command_refuses_bad_arguments(folder, option, value, message):
 def test_the_command_refuses_a_damaged_folder(folder, name, damage):
     damage(folder / name)
     result = command(folder)
-    assert result.exit_code == 2 and f"hub model {folder}: " in result.stderr
+    assert result.exit_code == 2 and f"cannot load {folder}: " in result.stderr
 
 
 @pytest.mark.parametrize("check", [checkers.mypy, checkers.pyright])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from examples import gpt2
@@ -34,7 +35,7 @@ def command(*arguments):
 
 @pytest.fixture(scope="module")
 def folder():
-    return gpt2.find(gpt2.MODEL)
+    return Path(snapshot_download(gpt2.MODEL, allow_patterns=gpt2.FILES))
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +52,9 @@ def test_the_logits_match_numpys(folder, tokenizer, reference):
     tokens = tokenizer.encode(gpt2.TEXT).ids
     ops = Ops(graph := Graph())
     with Session(graph) as session:
-        found = session.run(
-            gpt2.GPT2(session, folder).logits(ops, ops.constant(tokens))
-        )
+        model = gpt2.GPT2(session, folder)
+        logits, _ = model.read(ops, model.start(ops, ops.constant(tokens)))
+        found = session.run(logits)
     error = np.abs(found - reference.logits(tokens)).max()
     print(f"The logits differ by at most {error:.1e}.")
     assert error <= 1e-3
