@@ -68,7 +68,7 @@ def report_op(name: str, registries: list[Path]) -> OpReport:
     stored = [path / API_DEFS for path in registries if (path / API_DEFS).is_file()]
     catalog = read_sources(registries, api_defs=stored)
     ops = {op.op_def.name: op for op in catalog.ops}
-    familiar = [] if name in ops else [x for x in ops_known_as(name) if x in ops]
+    familiar = [] if name in ops else ops_known_as(name, ops)
     source = with_bundled_prose(_find(name, ops, familiar))
     kernels = None
     with contextlib.suppress(TensorFlowMissingError):

@@ -144,4 +144,4 @@ class _LazyMethod:
 def hint_for(name: str, known: Collection[str]) -> str:
     if name.startswith("_"):  # Python and its tools probe for many such names.
         return ""
-    return did_you_mean_op(name, [each for each in known if each[0] != "_"], str)
+    return did_you_mean_op(name, known, str)
