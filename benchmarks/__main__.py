@@ -10,6 +10,8 @@ from benchmarks.measuring import Result
 ROWS = {
     "build": "building",
     "shapes": "building",
+    "written": "building",
+    "release": "first_release",
     "memory": "building",
     "start": "building",
     "run": "running",

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import Result, median_pair, medians, python, seconds
-from benchmarks.mixed_graph import build_ours, build_peer, tensorflow
+from benchmarks.mixed_graph import (
+    OPS_PER_LAYER,
+    build_ours,
+    build_peer,
+    quickest_tensorflow,
+    tensorflow,
+    write_ours,
+    write_peer,
+)
 from opsmith import Float32, Graph, Operand, ResourceVariable, Session, gradients
 from opsmith.ops import Ops
 
@@ -15,17 +23,19 @@ SIZE = 10_000
 LAYERS = 100
 
 _MEMORY = """
-import gc, os
+import ctypes, gc, os
 from benchmarks.mixed_graph import {build} as build
 
 def resident():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Memory that is free again does not count.
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-build(100)
+build(100){infer}
 before = resident()
 graph = build({size})
+graph{infer}
 print((resident() - before) / {size})
 """
 _FIRST_OP = """
@@ -42,7 +52,7 @@ def build() -> Iterator[Result]:
         lambda: build_peer(SIZE).as_graph_def().SerializeToString(),
         scale=1e6 / SIZE,
     )
-    yield Result("Build and serialise 10,000 mixed ops", ours, peer, "µs an op", 25)
+    yield Result("Build and serialise 10,000 mixed ops", ours, peer, "µs an op", 28)
 
 
 def shapes() -> Iterator[Result]:
@@ -57,15 +67,26 @@ def shapes() -> Iterator[Result]:
         return graph.as_graph_def().SerializeToString(), session
 
     times = medians(ours, peer, scale=1e6 / SIZE)
-    yield Result("The same with shapes inferred, ready to run", *times, "µs an op", 12)
+    yield Result("The same with shapes inferred, ready to run", *times, "µs an op", 14)
+
+
+def written() -> Iterator[Result]:
+    size = SIZE - SIZE % OPS_PER_LAYER
+    times = medians(
+        lambda: write_ours(size).to_graph_def().SerializeToString(),
+        lambda: write_peer(size).as_graph_def().SerializeToString(),
+        scale=1e6 / size,
+    )
+    work = "Build and serialise a graph with literals, operators and slices"
+    yield Result(work, *times, "µs an op", 25)
 
 
 def memory() -> Iterator[Result]:
     ours, peer = (
-        float(python(_MEMORY.format(build=name, size=2 * SIZE)))
-        for name in ("build_ours", "build_peer")
+        float(python(_MEMORY.format(build=name, infer=infer, size=2 * SIZE)))
+        for name, infer in [("build_ours", ".validate()"), ("build_peer", "")]
     )
-    yield Result("Memory", ours, peer, "bytes an op", 3)
+    yield Result("Memory, once shapes are inferred", ours, peer, "bytes an op", 2)
 
 
 def start() -> Iterator[Result]:
@@ -94,7 +115,7 @@ def gradient() -> Iterator[Result]:
         return seconds(lambda: gradients(ops, [loss], variables))
 
     def peer() -> float:
-        tf = tensorflow()
+        tf = quickest_tensorflow()
         with tf.Graph().as_default():
             x = tf.compat.v1.placeholder(tf.float32, (None, 8))
             variables: list[Any] = []

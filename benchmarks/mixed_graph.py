@@ -17,6 +17,13 @@ def tensorflow() -> Any:
     return importlib.import_module("tensorflow")
 
 
+def quickest_tensorflow() -> Any:
+    """Without the wrapper that tidies tracebacks, which costs time at each call."""
+    tf = tensorflow()
+    tf.debugging.disable_traceback_filtering()
+    return tf
+
+
 def build_ours(size: int) -> Graph:
     graph = Graph()
     ops = Ops(graph)
@@ -32,7 +39,7 @@ def build_ours(size: int) -> Graph:
 
 
 def build_peer(size: int) -> Any:
-    tf = tensorflow()
+    tf = quickest_tensorflow()
     raw = tf.raw_ops
     with tf.Graph().as_default() as graph:
         x = raw.Placeholder(dtype=tf.float32, shape=(None, 4))
@@ -63,7 +70,7 @@ def write_ours(size: int) -> Graph:
 
 
 def write_peer(size: int) -> Any:
-    tf = tensorflow()
+    tf = quickest_tensorflow()
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, (None, 4))
         for number in range(size // OPS_PER_LAYER):

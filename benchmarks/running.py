@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from benchmarks import digits_peer
 from benchmarks.measuring import Result, against_fastest, medians
-from benchmarks.mixed_graph import tensorflow
+from benchmarks.mixed_graph import quickest_tensorflow, tensorflow
 from examples import digits
 from opsmith import Eager, Float32, Graph, Int32, Ones, ResourceVariable, Session
 from opsmith.ops import Ops
@@ -53,7 +53,7 @@ def run() -> Iterator[Result]:
 
 
 def eager() -> Iterator[Result]:
-    ops, tf = Ops(Eager()), tensorflow()
+    ops, tf = Ops(Eager()), quickest_tensorflow()
     x, y, a, b = (
         ops.constant(1.0),
         ops.constant(2.0),

@@ -157,7 +157,8 @@ def settle_form(
 
 @functools.lru_cache(maxsize=CACHE_SIZE)
 def constant_form(schema: OpSchema, dtype: type[DType]) -> OpForm:
-    return settle_form(schema, [], [schema.attrs["dtype"].encode(dtype)])
+    key = (schema.attrs["dtype"].encode(dtype),)  # The builder finds it under this.
+    return schema.forms.setdefault(key, settle_form(schema, [], key))
 
 
 def check_arity(schema: OpSchema, are_lists: Sequence[bool]) -> None:

@@ -127,7 +127,9 @@ def find_typing(schema: OpSchema, args: Sequence[Any]) -> Typing | None:
     return Typing(tuple(dtypes_of_groups(schema, groups)), literals, names)
 
 
-def dtypes_of_groups(schema: OpSchema, groups: list[list[TypedInput]]) -> list[ArgDTypes]:
+def dtypes_of_groups(
+    schema: OpSchema, groups: list[list[TypedInput]]
+) -> list[ArgDTypes]:
     return [
         tuple([x.dtype for x in group]) if arg.is_list else group[0].dtype
         for arg, group in zip(schema.inputs, groups, strict=True)

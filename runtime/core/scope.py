@@ -26,7 +26,15 @@ class HasOperation(Protocol):
 class Scope:
     """Never changes: each `with_*` gives a new scope that inherits the rest."""
 
-    __slots__ = ("env", "_prefix", "_op_name", "_device", "_controls", "_is_init", "_is_bare")
+    __slots__ = (
+        "env",
+        "_prefix",
+        "_op_name",
+        "_device",
+        "_controls",
+        "_is_init",
+        "_is_bare",
+    )
 
     env: Environment
     _prefix: str

@@ -105,9 +105,10 @@ class EagerContext:
         waiter = self._waiter
         if waiter.unfinished:
             waiter.catch_up()
-        if kernel.may_wait or kernel.pace is not None:
-            # A deferred input is computed now, since the waiter's thread cannot run ops.
-            _ = [output._handle for output in inputs]
+        if kernel.pace is None and not kernel.may_wait:
+            return self._execute(kernel, inputs, device, tensor_attrs)
+        # A deferred input is computed now, since the waiter's thread cannot run ops.
+        _ = [output._handle for output in inputs]
         if kernel.may_wait and hears_signals():
             return self._execute_cancellably(kernel, inputs, device, tensor_attrs)
         if kernel.pace is None:
@@ -170,10 +171,14 @@ class EagerContext:
         lib.TFE_Execute(op, results, count, status)
         if lib.TF_GetCode(status):
             raise error_of(status)
-        handles, delete = [], lib.TFE_DeleteTensorHandle
-        for index in range(count[0]):
-            if handle := results[index]:
-                handles.append(own(handle, delete, self._pointer, results[index]))
+        delete = lib.TFE_DeleteTensorHandle
+        if wanted == 1 == count[0] and (handle := results[0]):
+            handles = [own(handle, delete, self._pointer, results[0])]
+        else:
+            handles = []
+            for index in range(count[0]):
+                if handle := results[index]:
+                    handles.append(own(handle, delete, self._pointer, results[index]))
         if len(handles) != wanted:
             raise InternalError(f"it gave {len(handles)} outputs, not {wanted}")
         if cancellation is None:  # Otherwise the op still points at that manager.

@@ -21,7 +21,7 @@ def check_name(name: object) -> str:
     return name
 
 
-def note_valid(name: str) -> None:
+def _note_valid(name: str) -> None:
     if len(_valid_names) >= _MAX_VALID_NAMES:
         _valid_names.clear()
     _valid_names.add(check_name(name))
@@ -48,10 +48,14 @@ class NameTable:
     def claim(self, prefix: str, name: str) -> str:
         """Takes `prefix + name`, with the lowest suffix that makes it new."""
         taken = self._next_suffix
-        if type(name) is not str or name not in _valid_names:
-            note_valid(name)
-        unique = path = prefix + name
+        try:
+            unique = path = prefix + name
+        except TypeError:
+            check_name(name)
+            raise
         suffix = taken.get(path)
+        if name not in _valid_names and (suffix is None or "/" in name):
+            _note_valid(name)
         if suffix is not None:
             while (unique := f"{path}_{suffix}") in taken:
                 suffix += 1
