@@ -33,7 +33,9 @@ def _add_one_peers(
     with tf.Graph().as_default():
         x = tf.compat.v1.placeholder(tf.float32, value.shape)
         y, session = x + 1, tf.compat.v1.Session(config=config)
-    function = tf.function(lambda x: x + 1, autograph=False).get_concrete_function(value)
+    function = tf.function(lambda x: x + 1, autograph=False).get_concrete_function(
+        value
+    )
     return [
         lambda: session.run(y, {x: value}),
         partial(session.make_callable(y, [x]), value),

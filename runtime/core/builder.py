@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from opsmith.core import operators
-from opsmith.core.forms import ArgDTypes, OpForm, settle_form
+from opsmith.core.forms import OpForm, settle_form
 from opsmith.core.inputs import (
     InputList,
     PendingConstant,
@@ -27,6 +27,7 @@ from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError, OpsmithValueError
 from opsmith.locations import Location, Subject, user_location
 from opsmith.protos.op_defs import successor_of
+from opsmith.values.arguments import ArgDTypes
 from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.attrs import function_refs
 from opsmith.values.devices import DeviceSpec, merge_devices

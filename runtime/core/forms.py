@@ -2,24 +2,22 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TypeVar
 
-from opsmith.core.schema import ArgSpec, OpSchema
+from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.protos.attr_kinds import held_kind
 from opsmith.protos.function_names import values_in
 from opsmith.protos.messages import AttrValue, NodeDef
 from opsmith.protos.op_defs import tensor_count
-from opsmith.values.attr_specs import CACHE_SIZE, handle_hint
+from opsmith.values.arguments import ArgDTypes, ArgSpec, describe, infer_attrs
+from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.attrs import AttrPlaceholder, attr_from_proto, attr_to_proto
-from opsmith.values.dtypes import DType, Resource, String, dtype_of_number
+from opsmith.values.dtypes import DType, dtype_of_number
 
 T = TypeVar("T")
 
 MAX_LIST_OUTPUTS = 100_000
-
-ArgDTypes: TypeAlias = type[DType] | tuple[type[DType], ...]
-"""The dtype of a single input, or those of a list."""
 
 
 class OpForm:
@@ -122,27 +120,21 @@ def _dtype_in(value: AttrValue) -> type[DType]:
     return dtype_of_number(value.type)
 
 
-class _Inferred(NamedTuple):
-    value: Any
-    source: str
-    """The input that gave the value, as messages quote it."""
-
-
 def settle_form(
     schema: OpSchema, inputs: Sequence[ArgDTypes], attr_entries: Sequence[bytes]
 ) -> OpForm:
     """Checks inputs against the OpDef, infers attrs from them and adds defaults."""
     node = NodeDef.FromString(b"".join(attr_entries))
     node.op = schema.name
-    for name, (value, source) in infer_attrs(schema, inputs).items():
+    for name, (value, source) in infer_attrs(schema.inputs, inputs).items():
         spec = schema.attr(name)
         proto = attr_to_proto(value, spec.kind)
         if name in node.attr and node.attr[name] != proto:
             given = attr_from_proto(node.attr[name])
             error = OpsmithValueError if spec.kind == "int" else OpsmithTypeError
             raise error(
-                f"attr {name!r} is {_describe(given)}, but input {source} makes it "
-                f"{_describe(value)}"
+                f"attr {name!r} is {describe(given)}, but input {source} makes it "
+                f"{describe(value)}"
             )
         length = "the length of " if spec.kind == "int" else ""
         spec.check(proto, f"{length}input {source}")
@@ -159,63 +151,3 @@ def settle_form(
 def constant_form(schema: OpSchema, dtype: type[DType]) -> OpForm:
     key = (schema.attrs["dtype"].encode(dtype),)  # The builder finds it under this.
     return schema.forms.setdefault(key, settle_form(schema, [], key))
-
-
-def check_arity(schema: OpSchema, are_lists: Sequence[bool]) -> None:
-    if len(are_lists) != len(schema.inputs):
-        names = ", ".join(arg.name for arg in schema.inputs)
-        raise OpsmithValueError(
-            f"it takes {len(schema.inputs)} inputs ({names}), but got {len(are_lists)}"
-        )
-    for arg, is_list in zip(schema.inputs, are_lists, strict=True):
-        if arg.is_list != is_list:
-            wanted = "a list of operands" if arg.is_list else "one operand, not a list"
-            raise OpsmithTypeError(f"input {arg.name!r} takes {wanted}")
-
-
-def infer_attrs(schema: OpSchema, inputs: Sequence[ArgDTypes]) -> dict[str, _Inferred]:
-    check_arity(schema, [isinstance(given, tuple) for given in inputs])
-    inferred: dict[str, _Inferred] = {}
-
-    def infer(attr: str, value: Any, source: str) -> None:
-        first = inferred.setdefault(attr, _Inferred(value, source))
-        if first.value == value:
-            return
-        if isinstance(value, int):
-            raise OpsmithValueError(
-                f"input {source} has length {value}, but {first.source} has {first.value}"
-            )
-        raise OpsmithTypeError(
-            f"input {source} is {_describe(value)}, but {first.source} is "
-            f"{_describe(first.value)}{_how_to_match(value, first.value)}"
-        )
-
-    for arg, given in zip(schema.inputs, inputs, strict=True):
-        items = given if isinstance(given, tuple) else (given,)
-        if arg.type_list_attr:
-            infer(arg.type_list_attr, list(items), repr(arg.name))
-            continue
-        if arg.number_attr:
-            infer(arg.number_attr, len(items), repr(arg.name))
-        for index, dtype in enumerate(items):
-            source = repr(f"{arg.name}[{index}]" if arg.is_list else arg.name)
-            if arg.dtype is None:
-                infer(arg.type_attr, dtype, source)
-            elif dtype is not arg.dtype and dtype.number:
-                raise OpsmithTypeError(
-                    f"input {source} is {dtype.name}, but must be {arg.dtype.name}"
-                    + handle_hint(dtype)
-                )
-    return inferred
-
-
-def _how_to_match(*found: object) -> str:
-    if String in found and Resource not in found:  # `Cast` builds, but has no kernel.
-        return "; convert one with StringToNumber or AsString"
-    return handle_hint(*found) or "; cast one of them"
-
-
-def _describe(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_describe, value))}]"
-    return str(getattr(value, "name", value))

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
-from opsmith.core.forms import ArgDTypes, check_arity
 from opsmith.core.operands import Operand
 from opsmith.core.operation import schema_of
 from opsmith.core.resources import held_dtypes
-from opsmith.core.schema import ArgSpec, OpSchema
+from opsmith.core.schema import OpSchema
 from opsmith.errors import OpsmithError, OpsmithTypeError
 from opsmith.values import dtypes
+from opsmith.values.arguments import ArgDTypes, ArgSpec, check_arity
 from opsmith.values.attr_specs import AttrSpec
 from opsmith.values.attrs import AttrPlaceholder
 from opsmith.values.dtypes import DType, as_dtype, dtype_of_number, is_dtype, kind_of
@@ -63,7 +63,7 @@ def type_inputs(
     schema: OpSchema, args: Sequence[Any], attrs: Mapping[str, object]
 ) -> list[list[TypedInput]]:
     """The inputs of each argument, with literals converted."""
-    check_arity(schema, [type(given) is InputList for given in args])
+    check_arity(schema.inputs, [type(given) is InputList for given in args])
     groups = [given if type(given) is InputList else [given] for given in args]
     decided: dict[_Slot, type[DType]] = {}
     literals: dict[_Slot, list[object]] = {}

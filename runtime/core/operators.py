@@ -92,9 +92,10 @@ def apply(symbol: str, *values: Any) -> "Output[Any]":
     x, y = values[0], values[-1]
     first = x if hasattr(x, "_is_lazy") else y
     op_type = _OPS_FOR_KIND.get((symbol, kind_of(first.dtype))) or _OPS[symbol]
-    scope = first.op._scope
-    is_usual = scope is not None and scope._is_bare and not scope._op_name
-    if not is_usual or traced_body.get() or preferred_scope.get() is not None:
+    scope: Scope | None = first.op._scope
+    is_elsewhere = traced_body.get() or preferred_scope.get() is not None
+    is_usual = True
+    if scope is None or is_elsewhere or not scope._is_bare or scope._op_name:
         scope, is_usual = scope_for([*filter(is_operand, values)]), False
     env = scope.env
     if op_type in _OLDER_OPS and op_type not in env.registry.op_defs:

@@ -2,43 +2,21 @@
 
 import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from opsmith.errors import OpsmithValueError
 from opsmith.protos.attr_kinds import split_kind
 from opsmith.protos.messages import OpDef
-from opsmith.protos.op_defs import is_list, with_defaults
+from opsmith.protos.op_defs import with_defaults
 from opsmith.protos.resource_rules import resource_rule
 from opsmith.values import dtypes
+from opsmith.values.arguments import ArgSpec
 from opsmith.values.attr_specs import AttrSpec, Verbatim
-from opsmith.values.dtypes import DType
 from opsmith.wording import did_you_mean
 
 if TYPE_CHECKING:
     from opsmith.core.forms import OpForm
     from opsmith.core.inputs import Typing
-
-
-class ArgSpec(NamedTuple):
-    name: str
-    dtype: type[DType] | None
-    type_attr: str
-    number_attr: str
-    type_list_attr: str
-    is_list: bool
-    is_ref: bool
-
-    @classmethod
-    def of(cls, arg: OpDef.ArgDef) -> "ArgSpec":
-        return cls(
-            arg.name,
-            dtypes.dtype_of_number(arg.type) if arg.type else None,
-            arg.type_attr,
-            arg.number_attr,
-            arg.type_list_attr,
-            is_list(arg),
-            arg.is_ref,
-        )
 
 
 class OpSchema:

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 from opsmith.core.inputs import literal_dtype
 from opsmith.core.operation import Operation, attr_of, schema_of
-from opsmith.core.schema import ArgSpec
 from opsmith.decompiler.values import Inline, read_tensor
 from opsmith.errors import OpsmithError
 from opsmith.graphs.backend import backend_of
 from opsmith.graphs.function_defs import FunctionOps
 from opsmith.graphs.walking import back_edges, consumers, sources_of
 from opsmith.protos.name_table import NameTable
+from opsmith.values.arguments import ArgSpec
 
 _MAX_NAME = 1000  # The name table tracks the sub-scopes of names up to here.
 

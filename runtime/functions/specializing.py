@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opsmith.core.forms import OpForm
-from opsmith.core.schema import ArgSpec
 from opsmith.errors import OpsmithValueError
 from opsmith.functions.signatures import bind_attrs
 from opsmith.graphs.function_defs import bind_node
@@ -20,6 +19,7 @@ from opsmith.protos.function_names import functions_in
 from opsmith.protos.messages import AttrValue, FunctionDef
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import parse_input
+from opsmith.values.arguments import ArgSpec
 
 MAX_COPIES = 32
 """The most copies of a function for one call. Recursion could ask for endless ones."""

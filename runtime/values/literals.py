@@ -44,7 +44,7 @@ _ROOMY_DTYPES: dict[type[DType] | None, set[type[DType]]] = {
     None: set(),
 }
 """The dtypes that take every literal of a `simple_dtype`."""
-_SIMPLE_KINDS = {dtypes.Int32: "int", dtypes.Float32: "float", None: None}
+_SIMPLE_KINDS: dict[object, str] = {dtypes.Int32: "int", dtypes.Float32: "float"}
 _ARRAY_KINDS = {np.dtype(x): x for x in ("int32", "int64", "float32", "float64")}
 
 
@@ -161,7 +161,7 @@ def simple_kind(value: object) -> str | None:
     depends on this word alone, unless the op's default is a narrow one."""
     if type(value) is np.ndarray:
         return _ARRAY_KINDS.get(value.dtype)
-    return _SIMPLE_KINDS[simple_dtype(value)]
+    return _SIMPLE_KINDS.get(simple_dtype(value))
 
 
 def _suits(kind: Kind, dtype: type[DType]) -> bool:

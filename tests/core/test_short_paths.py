@@ -12,9 +12,18 @@ from opsmith.errors import OpsmithError
 from opsmith.ops import Ops
 from opsmith.values import dtypes, literals
 
-DTYPES = (
-    ["float32", "float32", "float64", "float16", "int32", "int32", "int64", "uint8", "bool", "complex64"]
-)
+DTYPES = [
+    "float32",
+    "float32",
+    "float64",
+    "float16",
+    "int32",
+    "int32",
+    "int64",
+    "uint8",
+    "bool",
+    "complex64",
+]
 NUMBERS = [
     *(0, 1, -1, 2, 255, 256, 2**24 + 1, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1),
     *(0.0, -0.0, 1.0, 0.5, 1e-50, 7e4, 3.2e38, 1e39, float("nan"), float("inf")),
