@@ -19,6 +19,7 @@ from opsmith.graphs.backend import Backend, HigherLayers, backend_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import known_sizes, stated_shape
 from opsmith.graphs.library import Library
+from opsmith.graphs.row_marks import is_feedable
 from opsmith.protos.messages import NodeDef
 from opsmith.values.shapes import Shape
 
@@ -78,6 +79,8 @@ class FunctionBody(OpGraph):
     def capture(self, output: Output[Any]) -> Output[Any]:
         if output not in self.captures:
             spec, sizes = spec_of(output), known_sizes(output)
+            if is_feedable(output):
+                spec, sizes = TensorSpec(output.dtype), None
             if sizes is None:
                 stand_in = self.add_stand_in("captured", spec)
             else:

@@ -43,8 +43,9 @@ from opsmith.functions.tracing import (
 from opsmith.functions.widening import trace_loop
 from opsmith.functions.xla import LOWERING_ATTR
 from opsmith.graphs.backend import backend_of, transaction
+from opsmith.graphs.known_values import constant_value
 from opsmith.locations import Subject
-from opsmith.ops import AddV2, Cast, ClipByValue, Less, LogicalAnd, Ops
+from opsmith.ops import AddV2, Cast, ClipByValue, Equal, Less, LogicalAnd, Ops
 from opsmith.values.dtypes import Bool, Int32, Int64
 from opsmith.values.structures import AnyRecord, Container
 from opsmith.wording import expect
@@ -314,10 +315,16 @@ def _add_counting(test: Trace, step: Trace, is_limited: bool) -> None:
         trace.arguments[:0] = [trace.body.add_stand_in(n, _COUNT) for n in _COUNTING]
     turns, limit = step.arguments[:2]
     step.results[:0] = [AddV2.create(FixedScope(step.body.env), turns, 1).z, limit]
+    scope, (turns, limit) = FixedScope(test.body.env), test.arguments[:2]
+    has_turns: Operand[Bool]
     if is_limited:
-        scope, (turns, limit) = FixedScope(test.body.env), test.arguments[:2]
         has_turns = Less.create(scope, turns, limit)
-        test.results[0] = LogicalAnd.create(scope, has_turns, test.results[0]).z
+    elif constant_value(test.results[0]):
+        # TensorFlow would fold a constant test away, and only the test heeds a timeout.
+        has_turns = Equal.create(scope, turns, turns)
+    else:
+        return
+    test.results[0] = LogicalAnd.create(scope, has_turns, test.results[0]).z
 
 
 def _run_loop(

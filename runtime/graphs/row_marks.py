@@ -24,8 +24,12 @@ def spreading_ops(gradient: Output[Any]) -> list[Operation]:
 def feedable_rows(gradient: Output[Any]) -> list[tuple[Output[Any], Output[Any]]]:
     """The values and ids that belong to this gradient alone, so a feed may replace them."""
     pairs = [(op.inputs[0], op.inputs[1]) for op in spreading_ops(gradient)]
-    is_own = all(_is_marked(x.op, "IdentityN") for pair in pairs for x in pair)
-    return pairs if is_own else []
+    return pairs if all(is_feedable(x) for pair in pairs for x in pair) else []
+
+
+def is_feedable(rows: Output[Any]) -> bool:
+    """Whether these are such values or ids. A run may then give them another shape."""
+    return _is_marked(rows.op, "IdentityN")
 
 
 def _is_marked(op: Operation, op_type: str) -> bool:

@@ -21,6 +21,7 @@ from opsmith import (
     unflatten,
     while_loop,
 )
+from opsmith.errors import DeadlineExceededError
 
 T = TypeVar("T")
 
@@ -488,3 +489,9 @@ def test_a_fetch_that_holds_an_operation_stands_for_it(run):
     outputs = Outputs()
     outputs["x"] = run.ops.constant(2)
     assert run.session.run([Step(run.ops.no_op().op, "a"), outputs]) == [None, {"x": 2}]
+
+
+def test_a_timeout_ends_a_loop_whose_test_is_constant(run):
+    endless = while_loop(run.ops, always, lambda _, x: x * 1, 1.0)
+    with pytest.raises(DeadlineExceededError):
+        run.session.run(endless, timeout=0.1)

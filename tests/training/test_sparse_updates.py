@@ -402,11 +402,13 @@ def test_no_step_makes_a_tensor_as_large_as_the_table():
     """)
 
 
-def in_a_branch(ops, step):
-    return cond(ops, ops.placeholder_with_default(True, ()), step, lambda _: None)
+STEP_IN = {
+    "branch": lambda ops, step: cond(ops, True, step, lambda _: None),
+    "call": lambda ops, step: Function.trace(step, scope=ops)(ops),
+}
 
 
-@pytest.mark.parametrize("how", ["plain", "loaded", "branch", "grappler", "checked"])
+@pytest.mark.parametrize("how", ["plain", "loaded", "grappler", "checked", *STEP_IN])
 @pytest.mark.parametrize("gathers", [1, 3])
 @pytest.mark.parametrize("name", ["sgd", "lazy momentum", "lazy adamw"])
 def test_a_fed_gradient_replaces_the_rows(name, gathers, how):
@@ -422,7 +424,7 @@ def test_a_fed_gradient_replaces_the_rows(name, gathers, how):
         optimizer = OPTIMIZERS[name][0]()
         return optimizer.apply_gradients(ops, found + clipped, [table, twin])
 
-    target = (in_a_branch(ops, step) if how == "branch" else step(ops).op).name
+    target = (STEP_IN[how](ops, step) if how in STEP_IN else step(ops).op).name
     graph = Graph.load(ops.env.to_graph_def()) if how == "loaded" else ops.env
     config = ConfigProto()
     if how == "grappler":
