@@ -226,7 +226,14 @@ class _HigherLayers:
 
     @functools.cached_property
     def index(self) -> Callable[[Operand[Any], object], Output[Any]]:
-        from opsmith.arrays.indexing import index
+        from opsmith.slicing import fixed_slice
+
+        def index(x: Operand[Any], key: object) -> Output[Any]:
+            if (sliced := fixed_slice(x, key)) is not None:
+                return sliced
+            from opsmith.arrays import indexing
+
+            return indexing.index(x, key)
 
         return index
 

@@ -51,11 +51,14 @@ def axes_in(rank: int | None, axes: object) -> list[int]:
     return found
 
 
-def listed(value: Any) -> list[Any]:
-    is_many = isinstance(value, Sequence) or (
-        isinstance(value, np.ndarray) and value.ndim
+def is_many(value: object) -> bool:
+    return (
+        value.ndim > 0 if isinstance(value, np.ndarray) else isinstance(value, Sequence)
     )
-    return list(value) if is_many else [value]
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if is_many(value) else [value]
 
 
 def axis_of(x: Tensor, axis: object) -> int:
@@ -118,11 +121,15 @@ def as_size(ops: Ops, size: object) -> Any:
     return cast(ops, size, Int32) if isinstance(size, Operand) else as_int(size, "")
 
 
-def _check_size(size: object, least: int) -> None:
+def check_known(size: object) -> None:
     if size is None:
         raise OpsmithValueError(
             "a size is None; take one that is not known from `ops.shape(x)[axis]`"
         )
+
+
+def _check_size(size: object, least: int) -> None:
+    check_known(size)
     if not isinstance(size, Operand):
         if as_int(size, "a size") < least:
             raise OpsmithValueError(f"a size cannot be {size}")
@@ -140,6 +147,13 @@ def shaped(ops: Ops, x: Tensor, sizes: Sequence[object]) -> Output[Any]:
         a is not None and b is None for a, b in zip(shape, found, strict=False)
     )
     return ops.ensure_shape(x, shape).output if is_news else tensor(ops, x)
+
+
+def scalar(ops: Ops, x: Tensor, role: str) -> Output[Any]:
+    """`x`, which must have rank 0, since the ops that follow would broadcast it."""
+    if (shape := known_shape(x)).rank:
+        raise OpsmithValueError(f"{role} is a scalar, not of shape {shape}")
+    return shaped(ops, x, ())
 
 
 def swapped(ops: Ops, x: Tensor, first: int, second: int = -1) -> Output[Any]:

@@ -13,7 +13,7 @@ from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import transaction
 from opsmith.locations import format_location, user_location
 from opsmith.ops import Ops
-from opsmith.values.dtypes import DType, Kind, as_dtype, kind_of
+from opsmith.values.dtypes import Bool, DType, Kind, String, as_dtype, kind_of
 from opsmith.values.foreign import adopted
 from opsmith.wording import expect
 
@@ -121,9 +121,18 @@ def alike(ops: Ops, *values: object) -> list[Output[Any]]:
 
 def cast(ops: Ops, x: Tensor, dtype: type[DType] | None) -> Output[Any]:
     """`x` as a tensor of `dtype`. None keeps its own."""
-    if dtype is None or as_dtype(dtype) is x.dtype:
+    if dtype is None or (wanted := as_dtype(dtype)) is x.dtype:
         return tensor(ops, x)
-    return ops.cast(x, dtype).y
+    if String in (x.dtype, wanted):
+        raise OpsmithTypeError("convert strings with AsString and StringToNumber")
+    if kind_of(x.dtype) == "complex":  # The op looks at the real part alone.
+        if kind_of(wanted) in REAL:
+            raise OpsmithTypeError(
+                "this would drop the imaginary part; use Real or abs"
+            )
+        if wanted is Bool:
+            return ops.not_equal(x, 0).z
+    return ops.cast(x, wanted).y
 
 
 def conj(ops: Ops, x: Tensor) -> Output[Any]:

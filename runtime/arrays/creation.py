@@ -10,7 +10,6 @@ import numpy as np
 
 from opsmith.arrays.axes import as_sizes, shape_of
 from opsmith.arrays.building import (
-    REAL,
     alike,
     as_named,
     building,
@@ -27,10 +26,9 @@ from opsmith.arrays.type_vars import (
 from opsmith.core.constant import ArrayOf, Nested
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.scope import Scope
-from opsmith.errors import OpsmithTypeError
 from opsmith.ops import Ops
 from opsmith.values import dtypes as dt
-from opsmith.values.dtypes import DType, as_dtype, kind_of
+from opsmith.values.dtypes import DType, as_dtype
 
 
 @overload
@@ -166,16 +164,7 @@ def astype(
 ) -> Output[AnyT]:
     """`x` as another dtype. Floats become integers by rounding towards zero."""
     with building("astype", x, device=device) as ops:
-        wanted = as_dtype(dtype)
-        if wanted is not x.dtype and dt.String in (x.dtype, wanted):
-            raise OpsmithTypeError("convert strings with AsString and StringToNumber")
-        if kind_of(x.dtype) == "complex" and kind_of(wanted) in REAL:
-            raise OpsmithTypeError(
-                "this would drop the imaginary part; use Real or abs"
-            )
-        if kind_of(x.dtype) == "complex" and wanted is dt.Bool:
-            return tensor(ops, x != 0)
-        return cast(ops, x, dtype)
+        return cast(ops, x, as_dtype(dtype))
 
 
 @overload

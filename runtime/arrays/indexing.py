@@ -19,13 +19,13 @@ from opsmith.arrays.axes import (
 )
 from opsmith.arrays.building import building, cast, tensor
 from opsmith.arrays.manipulation import broadcast_arrays, moveaxis
-from opsmith.arrays.slicing import fixed_slice, items_of, strided_slice
 from opsmith.arrays.type_vars import AnyT, IntegerT, Tensor
 from opsmith.core.inputs import first_operand
 from opsmith.core.operands import Operand, OperandLike, Output, is_lazy, output_of
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.known_values import known_shape, stated_shape
 from opsmith.ops import Ops
+from opsmith.slicing import items_of, strided_slice
 from opsmith.state.resource_variable import ResourceVariable, at_variable
 from opsmith.values.dtypes import Int32, Int64, kind_of
 from opsmith.values.literals import natural_dtype, to_array
@@ -62,8 +62,6 @@ def take_along_axis(
 
 def index(x: Tensor, key: object) -> Output[Any]:
     """`x[key]`, with NumPy's meaning."""
-    if (sliced := fixed_slice(x, key)) is not None:
-        return sliced
     items = items_of(key)
     if _is_basic(x, items):
         return strided_slice(x, items)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import Any, overload
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from opsmith.arrays.axes import (
     axis_in,
     axis_of,
     broadcast_shape,
+    is_many,
     listed,
     rank_of,
     shape_of,
@@ -20,7 +22,16 @@ from opsmith.arrays.axes import (
     size_of,
 )
 from opsmith.arrays.building import alike, blamed, building, cast, check_kind, tensor
-from opsmith.arrays.type_vars import AnyT, Axes, IntegerT, Size, Sizes, Tensor
+from opsmith.arrays.type_vars import (
+    AnyT,
+    Axes,
+    IntegerT,
+    Ints,
+    Offset,
+    Size,
+    Sizes,
+    Tensor,
+)
 from opsmith.core.inputs import first_operand
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
@@ -38,7 +49,7 @@ def reshape(
         return ops.reshape(x, as_sizes(ops, shape, least=-1)).output
 
 
-def permute_dims(x: Operand[AnyT], /, axes: Sequence[int]) -> Output[AnyT]:
+def permute_dims(x: Operand[AnyT], /, axes: Sequence[int] | Ints) -> Output[AnyT]:
     """`x` with its axes in this order."""
     with building("permute_dims", x) as ops:
         rank, count = known_shape(x).rank, len(listed(axes))
@@ -128,7 +139,11 @@ def broadcast_to(x: Operand[AnyT], /, shape: Sizes) -> Output[AnyT]:
         return ops.broadcast_to(x, as_sizes(ops, shape)).output
 
 
-def broadcast_arrays(*arrays: Operand[AnyT]) -> list[Output[AnyT]]:
+@overload
+def broadcast_arrays(*arrays: Operand[AnyT]) -> list[Output[AnyT]]: ...
+@overload
+def broadcast_arrays(*arrays: Tensor) -> list[Output[Any]]: ...
+def broadcast_arrays(*arrays: Tensor) -> list[Output[Any]]:
     """The tensors, each broadcast to the shape that they have together."""
     if not arrays:
         return []
@@ -148,7 +163,11 @@ def flip(x: Operand[AnyT], /, *, axis: Axes | None = None) -> Output[AnyT]:
 
 
 def roll(
-    x: Operand[AnyT], /, shift: Size | Sequence[Size], *, axis: Axes | None = None
+    x: Operand[AnyT],
+    /,
+    shift: Offset | Sequence[Offset] | Ints,
+    *,
+    axis: Axes | None = None,
 ) -> Output[AnyT]:
     """`x`, shifted round along these axes. With none, it is shifted as if flat."""
     with building("roll", x) as ops:
@@ -156,13 +175,13 @@ def roll(
             flat = roll(ops.reshape(x, [-1]), shift, axis=0)
             return ops.reshape(flat, shape_of(ops, x)).output
         axes = [axis_of(x, each) for each in listed(axis)]
-        shifts = listed(shift) * (1 if isinstance(shift, Sequence) else len(axes))
+        shifts = listed(shift) * (1 if is_many(shift) else len(axes))
         if len(shifts) != len(axes):
             raise OpsmithValueError(f"{len(shifts)} shifts for {len(axes)} axes")
         return tensor(ops, ops.roll(x, shifts, axes) if axes else x)
 
 
-def tile(x: Operand[AnyT], repetitions: Sequence[Size], /) -> Output[AnyT]:
+def tile(x: Operand[AnyT], repetitions: Sequence[Size] | Ints, /) -> Output[AnyT]:
     """Copies of the whole of `x`. The repetitions go with its last axes."""
     with building("tile", x) as ops:
         expect(repetitions, Sequence | np.ndarray, "repetitions is a sequence of sizes")

@@ -4,12 +4,15 @@
 # mypy: disable-error-code="overload-overlap"
 # pyright: reportOverlappingOverload=false
 
+import math
 from typing import Any, Literal, overload
 
 from opsmith.arrays.axes import (
     as_int,
     as_size,
+    check_known,
     check_matrices,
+    scalar,
     shaped,
     size_of,
 )
@@ -29,6 +32,8 @@ from opsmith.arrays.type_vars import (
     AnyT,
     Device,
     InexactT,
+    Int,
+    Offset,
     RealT,
     Size,
     Tensor,
@@ -47,10 +52,10 @@ from opsmith.values.literals import natural_dtype
 @overload
 def arange(
     scope: Scope,
-    start: float | Tensor,
+    start: float | Int | Tensor | None,
     /,
-    stop: float | Tensor | None = None,
-    step: float | Tensor = 1,
+    stop: float | Int | Tensor | None = None,
+    step: float | Int | Tensor = 1,
     *,
     dtype: type[RealT],
     device: Device = None,
@@ -58,10 +63,10 @@ def arange(
 @overload
 def arange(
     scope: Scope,
-    start: int,
+    start: Int | None,
     /,
-    stop: int | None = None,
-    step: int = 1,
+    stop: Int | None = None,
+    step: Int = 1,
     *,
     dtype: None = None,
     device: Device = None,
@@ -90,16 +95,17 @@ def arange(
 ) -> Output[RealT]: ...
 def arange(
     scope: Scope,
-    start: float | Tensor,
+    start: float | Int | Tensor | None,
     /,
-    stop: float | Tensor | None = None,
-    step: float | Tensor = 1,
+    stop: float | Int | Tensor | None = None,
+    step: float | Int | Tensor = 1,
     *,
     dtype: type[Any] | None = None,
     device: Device = None,
 ) -> Output[Any]:
     """Numbers from `start` up to `stop`, which is left out. One bound alone is the stop."""
     with creating("arange", scope, device) as ops:
+        check_known(start)
         bounds: list[Any] = [0, start, step] if stop is None else [start, stop, step]
         if not isinstance(step, Operand) and step == 0:
             raise OpsmithValueError("the step cannot be zero")
@@ -120,6 +126,8 @@ def arange(
 def _literal_range(
     ops: Ops, dtype: type[Any], start: float, stop: float, step: float
 ) -> Tensor:
+    if not all(map(math.isfinite, (start, stop, step))):
+        raise OpsmithValueError("the bounds and the step must be finite")
     # Range refuses a stop that lies behind the start, where NumPy gives nothing.
     stop = max(start, stop) if step > 0 else min(start, stop)
     return ops.range(tensor(ops, start, dtype), stop, step)
@@ -129,7 +137,10 @@ def _operand_range(
     ops: Ops, dtype: type[Any], start: Tensor, stop: Tensor, step: Tensor
 ) -> Tensor:
     """Range counts the steps alone, which leaves a gradient for `start` and `step`."""
-    first, last, delta = (cast(ops, x, dtype) for x in (start, stop, step))
+    first, last, delta = (
+        cast(ops, scalar(ops, x, "a bound or a step"), dtype)
+        for x in (start, stop, step)
+    )
     if kind_of(dtype) == "float":
         count = cast(ops, ops.ceil((stop - start) / step), dt.Int64)
     else:
@@ -205,7 +216,10 @@ def linspace(
         dtype = as_dtype(dtype or natural_dtype([ends], dt.Float32))
         check_kind(dtype, INEXACT)
         wide = dt.Complex128 if kind_of(dtype) == "complex" else dt.Float64
-        first, last = (cast(ops, tensor(ops, end, wide), wide) for end in ends)
+        first, last = (
+            cast(ops, scalar(ops, tensor(ops, end, wide), "an end"), wide)
+            for end in ends
+        )
         count = as_size(ops, num)
         gaps = ops.maximum(count - 1 if endpoint else count, 1)
         share = cast(ops, ops.range(0, count, 1) / gaps, wide)
@@ -218,7 +232,7 @@ def linspace(
 def eye(
     scope: Scope,
     n_rows: Size,
-    n_cols: Size | None = None,
+    n_cols: Size = None,
     /,
     *,
     k: int = 0,
@@ -229,7 +243,7 @@ def eye(
 def eye(
     scope: Scope,
     n_rows: Size,
-    n_cols: Size | None = None,
+    n_cols: Size = None,
     /,
     *,
     k: int = 0,
@@ -239,7 +253,7 @@ def eye(
 def eye(
     scope: Scope,
     n_rows: Size,
-    n_cols: Size | None = None,
+    n_cols: Size = None,
     /,
     *,
     k: int = 0,
@@ -251,20 +265,20 @@ def eye(
         sizes = [
             as_size(ops, n) for n in (n_rows, n_rows if n_cols is None else n_cols)
         ]
-        is_one = _diagonals(ops, *sizes) == as_int(k, "k")
+        is_one = _diagonals(ops, *sizes) == _offset(ops, as_int(k, "k"))
         return as_named(scope, ops, cast(ops, is_one, dtype or dt.Float32))
 
 
-def tril(x: Operand[AnyT], /, *, k: Size = 0) -> Output[AnyT]:
+def tril(x: Operand[AnyT], /, *, k: Offset = 0) -> Output[AnyT]:
     """The matrices of `x`, with zeros above diagonal `k`."""
     with building("tril", x) as ops:
-        return _where_or_zero(ops, _diagonals_from(ops, x, k) <= 0, x)
+        return _where_or_zero(ops, _diagonals_of(ops, x) <= _offset(ops, k), x)
 
 
-def triu(x: Operand[AnyT], /, *, k: Size = 0) -> Output[AnyT]:
+def triu(x: Operand[AnyT], /, *, k: Offset = 0) -> Output[AnyT]:
     """The matrices of `x`, with zeros below diagonal `k`."""
     with building("triu", x) as ops:
-        return _where_or_zero(ops, _diagonals_from(ops, x, k) >= 0, x)
+        return _where_or_zero(ops, _diagonals_of(ops, x) >= _offset(ops, k), x)
 
 
 def _diagonals(ops: Ops, rows: Any, columns: Any) -> Tensor:
@@ -273,10 +287,19 @@ def _diagonals(ops: Ops, rows: Any, columns: Any) -> Tensor:
     return shaped(ops, numbers, (rows, columns))
 
 
-def _diagonals_from(ops: Ops, x: Tensor, k: Size) -> Tensor:
+def _diagonals_of(ops: Ops, x: Tensor) -> Tensor:
     check_matrices(x)
-    offset = cast(ops, k, dt.Int32) if isinstance(k, Operand) else as_int(k, "k")
-    return _diagonals(ops, size_of(ops, x, -2), size_of(ops, x, -1)) - offset
+    return _diagonals(ops, size_of(ops, x, -2), size_of(ops, x, -1))
+
+
+def _offset(ops: Ops, k: Offset) -> Any:
+    """`k` as an int32. Every diagonal beyond that range lies outside the matrix."""
+    most = 2**31 - 1
+    if not isinstance(k, Operand):
+        return max(-most, min(as_int(k, "k"), most))
+    check_kind(k.dtype, ["int"])
+    wide = cast(ops, scalar(ops, k, "k"), dt.Int64)
+    return cast(ops, ops.clip_by_value(wide, -most, most), dt.Int32)
 
 
 def _where_or_zero(ops: Ops, mask: Tensor, x: Tensor) -> Output[Any]:

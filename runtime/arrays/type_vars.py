@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
 from opsmith.core.operands import Operand
@@ -26,8 +27,11 @@ MatrixT = TypeVar(
 RealMatrixT = TypeVar("RealMatrixT", bound=dt.Float32 | dt.Float64, default=Any)
 
 Tensor: TypeAlias = Operand[Any]
-Size: TypeAlias = int | np.integer[Any] | Operand[dt.Int32] | Operand[dt.Int64]
+Int: TypeAlias = int | np.integer[Any]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Offset: TypeAlias = Int | Operand[dt.Int32] | Operand[dt.Int64]
 # None is here so that `x.shape[0]` passes. A size that really is None is refused.
-Sizes: TypeAlias = Size | Sequence[Size | None]
-Axes: TypeAlias = int | Sequence[int]
+Size: TypeAlias = Offset | None
+Sizes: TypeAlias = Size | Sequence[Size] | Ints
+Axes: TypeAlias = Int | Sequence[int] | Ints
 Device: TypeAlias = DeviceSpec | str | None

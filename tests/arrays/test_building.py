@@ -188,10 +188,34 @@ def test_a_negative_count_fails_when_it_runs(either):
         value(arrays.repeat(ops.constant([1, 2]), ops.identity([3, -1])))
 
 
+@pytest.mark.parametrize("k", [-(2**40), 1 - 2**31, 2**31 - 1, 2**32])
+def test_a_diagonal_far_outside_the_matrix(either, k):
+    ops, value = either
+    x = arrays.ones(ops, (2, 3))
+    for offset in k, ops.constant(k, Int64):
+        assert (value(arrays.tril(x, k=offset)) == (k > 0)).all()
+        assert (value(arrays.triu(x, k=offset)) == (k < 0)).all()
+    assert not value(arrays.eye(ops, 2, k=k)).any()
+
+
+def test_an_imaginary_number_is_true(either):
+    ops, value = either
+    found = arrays.asarray(ops, ops.constant([1j, 0j]), dtype=Bool)
+    assert value(found).tolist() == [True, False]
+
+
+def test_roll_takes_its_shifts_as_an_array(either):
+    ops, value = either
+    array, shifts = np.arange(6).reshape(2, 3), np.array([1, 2])
+    found = value(arrays.roll(ops.constant(array), shifts, axis=(0, 1)))
+    np.testing.assert_array_equal(found, np.roll(array, shifts, (0, 1)))
+
+
 REFUSALS = [
     (lambda o, x: arrays.sum([1, 2]), "sum: expected an operand, not [1, 2]"),
     (lambda o, x: arrays.zeros((2, 3), 1), "zeros: expected a scope first"),
     (lambda o, x: arrays.zeros(o, x.shape), "zeros: a size is None"),
+    (lambda o, x: arrays.arange(o, x.shape[0]), "arange: a size is None"),
     (lambda o, x: arrays.ones(o, -1), "ones: a size cannot be -1"),
     (lambda o, x: arrays.ones(o, 2.0), "ones: a size is an int, not 2.0"),
     (lambda o, x: arrays.ones(o, 2, dtype="f"), "ones: Const 'Const': expected a dtype"),
@@ -203,6 +227,15 @@ REFUSALS = [
     (lambda o, x: arrays.astype(x, String), "astype: convert strings with AsString"),
     (lambda o, x: arrays.astype(x, None), "astype: expected a dtype"),
     (lambda o, x: arrays.astype(o.complex(x, x), Float32), "drop the imaginary part"),
+    (lambda o, x: arrays.asarray(o, o.complex(x, x), dtype=Int32), "drop the imaginary"),
+    (lambda o, x: arrays.sum(o.complex(x, x), dtype=Float32), "drop the imaginary part"),
+    (lambda o, x: arrays.eye(o, 2, dtype=String), "eye: convert strings with AsString"),
+    (lambda o, x: arrays.linspace(o, 0, x[0], 3), "an end is a scalar, not of shape (3,)"),
+    (lambda o, x: arrays.linspace(o, [0, 1], 2, 2), "linspace: an end is a scalar"),
+    (lambda o, x: arrays.arange(o, x[0]), "arange: a bound or a step is a scalar"),
+    (lambda o, x: arrays.arange(o, np.nan), "arange: the bounds and the step must be"),
+    (lambda o, x: arrays.tril(x, k=o.constant([0, 1, 2])), "tril: k is a scalar"),
+    (lambda o, x: arrays.triu(x, k=x[0, 0]), "kind int, not float32"),
     (lambda o, x: arrays.sum(x, axis=2), "sum: axis 2 is out of range for rank 2"),
     (lambda o, x: arrays.sum(x, axis=(0, -2)), "name one axis twice"),
     (lambda o, x: arrays.mean(x, axis=1.0), "mean: an axis is an int, not 1.0"),

@@ -18,6 +18,7 @@ from opsmith import (
 from opsmith.ops import Ops
 from opsmith.values.dtypes import dtype_of_numpy
 from tests.support.array_cases import Draw
+from tests.support.child import run_python
 from tests.support.running import run
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -178,3 +179,13 @@ def test_refusals_add_nothing(key, message):
     with pytest.raises(OpsmithError, match=rf"^test_indexing.py:\d+: .*({message})"):
         x[index]
     assert graph.to_graph_def() == before
+
+
+def test_a_fixed_slice_loads_no_array_functions():
+    run_python("""
+import sys
+from opsmith import Graph
+from opsmith.ops import Ops
+Ops(Graph()).constant([[1, 2]])[0, 1:]
+assert "opsmith.arrays" not in sys.modules
+""")

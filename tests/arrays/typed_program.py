@@ -90,7 +90,18 @@ def creation() -> None:
     arrays.full_like(x, ids)  # error
 
 
+def static_sizes_and_numpys_integers_pass() -> None:
+    assert_type(arrays.arange(ops, x.shape[0]), Output[Int32])
+    assert_type(arrays.eye(ops, x.shape[0]), Output[Float32])
+    assert_type(arrays.tile(x, (x.shape[0], 1)), Output[Float32])
+    assert_type(arrays.reshape(x, np.array([2, 3])), Output[Float32])
+    assert_type(arrays.permute_dims(x, np.argsort([1, 0])), Output[Float32])
+    assert_type(arrays.sum(x, axis=np.int64(0)), Output[Float32])
+
+
 def manipulation() -> None:
+    assert_type(arrays.broadcast_arrays(x, x), list[Output[Float32]])
+    assert_type(arrays.broadcast_arrays(x, x > 0), list[Output[Any]])
     assert_type(arrays.reshape(x, (n, 12, -1)), Output[Float32])
     assert_type(arrays.reshape(x, (x.shape[0], -1)), Output[Float32])
     assert_type(arrays.permute_dims(ops.relu(x), (1, 0)), Output[Float32])
