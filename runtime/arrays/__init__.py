@@ -1,7 +1,10 @@
 """Everyday functions on operands, as the Python array API standard (2024.12) has them."""
 
+from typing import TYPE_CHECKING
+
 from opsmith.arrays import linalg
 from opsmith.arrays.activations import log_softmax, softmax
+from opsmith.arrays.building import no_function
 from opsmith.arrays.creation import (
     asarray,
     astype,
@@ -118,3 +121,8 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if not TYPE_CHECKING:  # A checker would take every misspelling for a function.
+
+    def __getattr__(name):
+        raise no_function(name, __all__)

@@ -9,13 +9,13 @@ from opsmith.core.inputs import first_operand
 from opsmith.core.operands import Operand, Output, is_lazy, output_of, read
 from opsmith.core.operators import preferred_scope, scope_for
 from opsmith.core.scope import Scope, beside, innermost, pending_name_of
-from opsmith.errors import OpsmithTypeError, OpsmithValueError
+from opsmith.errors import OpsmithAttributeError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import transaction
 from opsmith.locations import format_location, user_location
 from opsmith.ops import Ops
 from opsmith.values.dtypes import Bool, DType, Kind, String, as_dtype, kind_of
 from opsmith.values.foreign import adopted
-from opsmith.wording import expect
+from opsmith.wording import did_you_mean, expect
 
 FLOAT: tuple[Kind, ...] = ("float",)
 INEXACT: tuple[Kind, ...] = ("float", "complex")
@@ -86,6 +86,13 @@ def blamed(function: str) -> Iterator[None]:
         label = function if function.endswith("]") else f"arrays.{function}"
         error.args = (f"{start}{label}: {cause}",)
         raise
+
+
+def no_function(name: str, known: Sequence[str]) -> OpsmithAttributeError:
+    """The elementwise functions, which NumPy's users look for here, are ops."""
+    is_op = not name.startswith("_") and name in dir(Ops)
+    hint = f"; use ops.{name}" if is_op else did_you_mean(name, known, str)
+    return OpsmithAttributeError(f"opsmith.arrays has no {name!r}{hint}")
 
 
 def check_kind(dtype: type[DType], kinds: Sequence[Kind]) -> None:

@@ -213,7 +213,7 @@ def linspace(
         if first_operand(ends) is not None:
             ends = alike(ops, *ends)
             dtype = dtype or ends[0].dtype
-        dtype = as_dtype(dtype or natural_dtype([ends], dt.Float32))
+        dtype = as_dtype(dtype or natural_dtype(ends, dt.Float32))
         check_kind(dtype, INEXACT)
         wide = dt.Complex128 if kind_of(dtype) == "complex" else dt.Float64
         first, last = (

@@ -271,6 +271,14 @@ def test_a_refusal_names_the_line_and_the_function_once(ops, call, message):
     assert message in text and text.count(": arrays.") == text.count(".py:") == 1
 
 
+@pytest.mark.parametrize(
+    "name, hint", [("exp", "use ops.exp"), ("concatenate", "did you mean concat")]
+)
+def test_a_missing_function_leads_to_an_op_or_to_its_standard_name(name, hint):
+    with pytest.raises(AttributeError, match=hint):
+        getattr(arrays, name)
+
+
 def test_a_refusal_adds_nothing(graph, ops):
     x = ops.constant([[1.0]])
     with pytest.raises(ValueError):
