@@ -87,6 +87,10 @@ def user_rule_for(op_type: str) -> Rule | None:
     return _user_rules.get(op_type)
 
 
+def user_rules() -> tuple[Rule, ...]:
+    return tuple(_user_rules.values())
+
+
 def is_flat(op_type: str) -> bool:
     """Whether no gradient passes through such an op."""
     return op_type in FLAT_OPS and op_type not in _user_rules

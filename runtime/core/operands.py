@@ -21,7 +21,7 @@ from opsmith.errors import OpsmithTypeError
 from opsmith.values import dtypes as dt
 from opsmith.values import scalars
 from opsmith.values.dtype_groups import Float, Inexact, Integer, Signed
-from opsmith.values.foreign import check_taker
+from opsmith.values.foreign import no_array_error
 from opsmith.values.literals import PlainValue
 from opsmith.values.shapes import Shape
 
@@ -101,7 +101,8 @@ class Operand(Generic[D]):
     else:
         # If type checkers saw this, they would take `array + x` for an array.
         def __array__(self, dtype=None, copy=None):
-            check_taker(self, self.op.env._target.is_eager)
+            if not self.op.env._target.is_eager:
+                raise no_array_error(self)
             return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
     def __bool__(self) -> bool:

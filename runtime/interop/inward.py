@@ -23,6 +23,8 @@ from opsmith.state.resource_variable import ResourceVariable
 from opsmith.values.dtypes import as_dtype
 from opsmith.wording import expect
 
+_RULE_NODE = re.compile(rf"(^|/){RULE_SCOPE}[_\d]*/IdentityN[_\d]*$")
+
 
 class ConvertedFunction(Function[..., Any]):
     """What `from_tensorflow` gives: a `Function` that lists its variables."""
@@ -79,7 +81,7 @@ def _function_def(message: Any) -> FunctionDef:
     """A copy, in which an op that came from `to_tensorflow` has its own rule again."""
     function = FunctionDef.FromString(message.SerializeToString())
     for node in function.node_def:
-        if node.op == "IdentityN" and RULE_SCOPE in node.name:
+        if node.op == "IdentityN" and _RULE_NODE.search(node.name):
             node.attr.pop(OVERRIDE_ATTR, None)
     return function
 

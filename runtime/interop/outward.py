@@ -7,12 +7,13 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast, overlo
 import numpy as np
 import tensorflow as tf
 
+from opsmith.autodiff.registry import user_rules
 from opsmith.core.operands import Operand
 from opsmith.errors import OpsmithTypeError
 from opsmith.functions.results import pack
 from opsmith.functions.tracing import function_name
-from opsmith.interop.replaying import Tensors, replay_trace
-from opsmith.interop.staging import Stage, unwrapped
+from opsmith.interop.replaying import replay_trace
+from opsmith.interop.staging import Stage, Tensors, unwrapped
 from opsmith.locations import Subject, hide_package
 from opsmith.ops import Ops
 from opsmith.values.foreign import is_foreign_tensor
@@ -83,6 +84,7 @@ class _Converter:
         )
         self._fn = fn
         self._traces: dict[Hashable, tuple[Any, Structure]] = {}
+        self._closed_over: set[int] = set()
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with self.subject.blamed():
@@ -108,15 +110,15 @@ class _Converter:
                 f"this call: {error}"
             ) from None
         trace = stage.trace(lambda ops: self._fn(ops, *args, **kwargs))
+        self._closed_over |= stage.closed_over
         return replay_trace(stage, trace), trace.structure
 
     def _run(
         self, leaves: Sequence[Any], structure: Structure
     ) -> tuple[Tensors, Structure]:
         """Calls a concrete function. `tf.function` itself would not look into a dataclass."""
-        key = _structure_key(structure), *_leaf_keys(leaves)
         live = list(filter(_is_live, leaves))
-        if (found := self._traces.get(key)) is None:
+        if (found := self._traces.get(self._key(leaves, structure))) is None:
             results: list[Structure] = []
 
             def flat(*tensors: Any) -> Tensors:
@@ -130,8 +132,17 @@ class _Converter:
             concrete = tf.function(flat, autograph=False).get_concrete_function(*live)
             if len(self._traces) >= MAX_TRACES:
                 self._traces.clear()
-            found = self._traces[key] = concrete, results[-1]
+            # Tracing may have changed the key, by showing what `fn` closes over.
+            found = self._traces[self._key(leaves, structure)] = concrete, results[-1]
         return found[0](*live), found[1]
+
+    def _key(self, leaves: Sequence[Any], structure: Structure) -> Hashable:
+        """All that a trace depends on, but for the Python state that `fn` reads."""
+        # A trace cannot tell a variable that is passed from the same one closed over.
+        shared = tuple(id(x) if id(x) in self._closed_over else 0 for x in leaves)
+        seed, _ = tf.compat.v1.get_seed(0)
+        arguments = _structure_key(structure), *_leaf_keys(leaves)
+        return arguments, shared, seed, user_rules()
 
 
 def _argument(value: Any) -> Any:
@@ -173,6 +184,8 @@ def _leaf_keys(leaves: Sequence[Any]) -> list[object]:
             keys.append((leaf.dtype, repr(leaf.shape), leaf.trainable, first))
         elif _is_live(leaf):
             keys.append((leaf.dtype, repr(leaf.shape)))
+        elif isinstance(leaf, float | complex):
+            keys.append((type(leaf), repr(leaf)))  # -0.0 equals 0.0, and NaN nothing.
         else:
             keys.append((type(leaf), leaf))
     return keys

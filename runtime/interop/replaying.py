@@ -7,14 +7,13 @@ on these: gradients of any order, XLA and SavedModels.
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import tensorflow as tf
 
-from opsmith.autodiff.backprop import run_steps
-from opsmith.autodiff.paths import Step, is_differentiable
-from opsmith.autodiff.registry import user_rule_for
+from opsmith.autodiff.paths import is_differentiable
 from opsmith.autodiff.rule import Rule
+from opsmith.autodiff.rules.control_loops import has_limit
 from opsmith.core.operands import Output
 from opsmith.core.operation import (
     Operation,
@@ -25,30 +24,28 @@ from opsmith.core.operation import (
     schema_of,
 )
 from opsmith.engine.op_libraries import load_libraries_of
-from opsmith.errors import OpsmithValueError
-from opsmith.functions.results import as_output
+from opsmith.errors import NoGradientError, OpsmithValueError
 from opsmith.functions.signatures import bind_attrs
 from opsmith.functions.tracing import Trace
 from opsmith.functions.unrolling import MAX_DEPTH
 from opsmith.functions.xla import JIT_ATTR
 from opsmith.graphs.backend import backend_of
-from opsmith.graphs.copying import copy_op
 from opsmith.graphs.function_defs import FunctionOps, ops_that_run, read_function
 from opsmith.graphs.walking import before_identities, build_order
-from opsmith.interop.staging import Stage
-from opsmith.locations import Location, Subject, line_of
-from opsmith.ops import Ops
+from opsmith.interop.backward import Backward, body_backward, op_backward, refusal
+from opsmith.interop.rule_choice import rule_in_tensorflow
+from opsmith.interop.staging import Stage, Tensors, static_sizes
+from opsmith.locations import Location, line_of
 from opsmith.protos.function_names import functions_in
 from opsmith.protos.op_kinds import CALLS, COLOCATION_ATTR, FLOW_OPS
 from opsmith.values.attrs import FunctionRef
+from opsmith.values.dtypes import Resource
 from opsmith.values.shapes import Shape
-
-Tensors: TypeAlias = list[Any]
 
 _ANY_SHAPE = tf.TensorShape(cast(Any, None))
 
 RULE_SCOPE = "opsmith_rule"
-"""The name scope of an op that has a `register_gradient` rule, and of its `IdentityN`."""
+"""The name scope of the `IdentityN` that gives an op one of opsmith's rules."""
 
 
 def replay_trace(
@@ -66,6 +63,17 @@ def replay_trace(
 
 
 def _replay(function: FunctionOps, *arguments: Any, depth: int) -> Tensors:
+    makes_arrays = any(op.type == "TensorArrayV3" for op in function.ops)
+    ends = function.arguments, function.results
+    if makes_arrays and all(any(map(is_differentiable, each)) for each in ends):
+        return _with_arrays(function, list(arguments), depth)
+    tensors = _replay_ops(function, arguments, depth)
+    return [tensors[x] for x in function.results]
+
+
+def _replay_ops(
+    function: FunctionOps, arguments: Sequence[Any], depth: int
+) -> dict[Output[Any], Any]:
     tensors = dict(zip(function.arguments, arguments, strict=True))
     built: dict[Operation, Tensors] = {}
     for op in function.ops:
@@ -75,7 +83,7 @@ def _replay(function: FunctionOps, *arguments: Any, depth: int) -> Tensors:
         with tf.control_dependencies(controls), device:
             outputs, built[op] = _build(op, inputs, depth)
         tensors.update(zip(op.outputs, outputs, strict=True))
-    return [tensors[x] for x in function.results]
+    return tensors
 
 
 def _build(op: Operation, inputs: Tensors, depth: int) -> tuple[Tensors, Tensors]:
@@ -85,13 +93,18 @@ def _build(op: Operation, inputs: Tensors, depth: int) -> tuple[Tensors, Tensors
             f"{label_of(op)}: it needs a Graph, and cannot be part of a tf.function"
         )
     kind = op.type.removeprefix("Stateless")
+    is_flow = kind in ("If", "Case", "While")
+    if is_flow and any(x.op.type == "TensorArrayV3" for x in op.inputs):
+        # `_with_arrays` gives this gradient. A tape that watched would take the array
+        # for a variable, and fail.
+        inputs = list(map(tf.stop_gradient, inputs))
     if op.type in CALLS or backend_of(op.env).library.find(op.type):
         outputs = _call(op, inputs, depth)
     elif kind in ("If", "Case"):
         outputs = _branch(op, inputs, depth)
     elif kind == "While":
         outputs = _loop(op, inputs, depth)
-    elif op.outputs and (rule := user_rule_for(op.type)):
+    elif rule := rule_in_tensorflow(op):
         outputs = _with_rule(op, inputs, rule, depth)
     else:
         node = _create(op, inputs, depth)
@@ -222,6 +235,8 @@ def _loop(op: Operation, inputs: Tensors, depth: int) -> Tensors:
         [inputs[place] for place in places],
         [_invariant(shapes[i], inputs[i]) for i in places] if shapes else None,
         parallel_iterations=op.get_attr("parallel_iterations"),
+        # XLA needs this to make room for what the gradient saves of each turn.
+        maximum_iterations=inputs[1] if has_limit(op) else None,
         name=op.name,
     )
     return among_inputs(tf.nest.flatten(outputs))
@@ -234,51 +249,58 @@ def _invariant(shape: Shape, initial: Any) -> Any:
 
 
 def _with_rule(op: Operation, inputs: Tensors, rule: Rule, depth: int) -> Tensors:
+    return _with_gradient(
+        lambda given: list(_create(op, given, depth).outputs),
+        partial(op_backward, op, rule),
+        inputs,
+    )
+
+
+def _with_arrays(function: FunctionOps, arguments: Tensors, depth: int) -> Tensors:
+    tensors: dict[Output[Any], Any] = {}
+
+    def forward(given: Tensors) -> Tensors:
+        with tf.name_scope("forward"):
+            tensors.update(_replay_ops(function, given, depth))
+        return [tensors[x] for x in function.results]
+
+    def backward(given: Tensors, outputs: Tensors, grads: Tensors) -> Backward:
+        pairs = zip(function.results, grads, strict=True)
+        grads = [None if x.dtype is Resource else grad for x, grad in pairs]
+        try:
+            return body_backward(function, given, tensors, grads)
+        except NoGradientError as error:
+            return refusal(str(error), given)
+
+    return _with_gradient(forward, backward, arguments)
+
+
+def _with_gradient(
+    forward: Callable[[Tensors], Tensors],
+    backward: Callable[[Tensors, Tensors, Tensors], Backward],
+    inputs: Tensors,
+) -> Tensors:
     """A SavedModel keeps a custom gradient, and would lose one that was registered."""
 
-    def forward(*given: Any) -> tuple[Tensors, Callable[..., Tensors]]:
-        def backward(*grads: Any) -> Tensors:
-            # `outputs` have this gradient, which the next order needs. The op's own do not.
-            return _gradients(op, rule, given, outputs, grads)
+    def both(*given: Any) -> tuple[Tensors, Callable[..., Tensors]]:
+        def gradients(*grads: Any) -> Tensors:
+            # A second derivative must start from `outputs`, since only they have this
+            # gradient. The tensors that `forward` gave have TensorFlow's.
+            local = list(map(_constant_if_known, given))
+            stage, trace, done, places = backward(local, outputs, list(grads))
+            found = dict(zip(places, replay_trace(stage, trace, done), strict=True))
+            return [found.get(place) for place in range(len(given))]
 
-        return list(_create(op, list(given), depth).outputs), backward
+        return forward(list(given)), gradients
 
     with tf.name_scope(RULE_SCOPE):
         # In a branch or a loop, the gradient can use only tensors of that same graph.
         local = map(tf.identity, inputs)
-        outputs: Tensors = list(tf.custom_gradient(forward)(*local))
+        outputs: Tensors = list(tf.custom_gradient(both)(*local))
     return outputs
 
 
-def _gradients(
-    op: Operation,
-    rule: Rule,
-    inputs: Sequence[Any],
-    outputs: Tensors,
-    grads: Sequence[Any],
-) -> Tensors:
-    """Runs a rule on a copy of its op, which stands for the one that has run."""
-    stage = Stage(Subject("the gradient of", op.name))
-    done: dict[Operation, Tensors] = {}
-    found: dict[int, Output[Any]] = {}
-
-    def backward(ops: Ops) -> tuple[Output[Any], ...]:
-        def own(tensor: Any) -> Output[Any]:
-            return as_output(ops, stage.operand(tensor))
-
-        sources = list(map(own, inputs))
-        copy = copy_op(ops, op, ops.make_op_name(op.type), sources)
-        done[copy] = outputs
-        seeds = [
-            (output, own(grad))
-            for output, grad in zip(copy.outputs, grads, strict=True)
-            if grad is not None and is_differentiable(output)
-        ]
-        step = Step(copy, rule, list(map(is_differentiable, sources)))
-        results = enumerate(run_steps(ops, [step], seeds, sources))
-        found.update((place, grad) for place, grad in results if grad is not None)
-        return tuple(found.values())
-
-    tensors = replay_trace(stage, stage.trace(backward), done)
-    by_place = dict(zip(found, tensors, strict=True))
-    return [by_place.get(place) for place in range(len(inputs))]
+def _constant_if_known(tensor: Any) -> Any:
+    """A gradient is often in another graph, where a captured size has no known value."""
+    value = static_sizes(tensor)
+    return tensor if value is None else tf.constant(value, tensor.dtype)

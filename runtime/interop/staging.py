@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -21,6 +21,8 @@ from opsmith.state.resource_variable import ResourceVariable
 from opsmith.values.dtypes import Resource, as_dtype
 from opsmith.values.foreign import adopter, is_foreign_tensor
 
+Tensors: TypeAlias = list[Any]
+
 
 class Stage:
     """Holds an operand for each of TensorFlow's values that one trace uses.
@@ -31,6 +33,8 @@ class Stage:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
+        self.closed_over: set[int] = set()
+        """The ids of the variables that the traced code used from outside."""
         self._graph = UnknownGraph(subject.name, LAYERS)
         self._tensors: dict[Output[Any], Any] = {}
         self._variables: dict[int, Operand[Any]] = {}
@@ -82,6 +86,7 @@ class Stage:
             return value
         value = unwrapped(value)
         if isinstance(value, tf.Variable):
+            self.closed_over.add(id(value))
             if id(value) in self._variables:
                 return self.operand(value)
             # Each use is a read, as it is in TensorFlow's own code around it.
@@ -91,9 +96,7 @@ class Stage:
         return value if is_literal else self.operand(value)
 
     def _tensor(self, tensor: Any) -> Operand[Any]:
-        dtype, known = as_dtype(tensor.dtype), None
-        if tensor.dtype.is_integer and tensor.shape.rank in (0, 1):
-            known = tf.get_static_value(tensor)
+        dtype, known = as_dtype(tensor.dtype), static_sizes(tensor)
         if known is None:
             output = self._graph.add_stand_in("tensor", TensorSpec(dtype, tensor.shape))
         else:
@@ -108,6 +111,12 @@ class Stage:
         tf.convert_to_tensor(variable)
         self._tensors[handle] = variable.handle
         return ResourceVariable(handle, held.dtype, held.shape, variable.trainable)
+
+
+def static_sizes(tensor: Any) -> Any:
+    """The value of a tensor that could be an axis or a shape, or None if it is unknown."""
+    could_be = tensor.dtype.is_integer and tensor.shape.rank in (0, 1)
+    return tf.get_static_value(tensor) if could_be else None
 
 
 def unwrapped(value: Any) -> Any:

@@ -1,21 +1,14 @@
 """The values of TensorFlow's Python, known by their members so that nothing imports it."""
 
 import functools
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.errors import OpsmithTypeError, OpsmithValueError
-
-_PACKAGES = ("tensorflow.", "keras.")
-_OPERATOR = "binary_op_wrapper"
-_WRAPPERS = ("error_handler", "_run_op")
-"""TensorFlow's function behind `+` and the like, and those that it is called through."""
 
 
 class ForeignShape(Protocol):
@@ -103,20 +96,13 @@ def native(value: Any) -> Any:
     return foreign_sizes(value) if is_foreign_shape(value_type) else value
 
 
-def check_taker(operand: object, has_value: bool) -> None:
-    """Raises in an operand's `__array__`, if TensorFlow calls that and must not have it.
+def no_array_error(operand: object) -> OpsmithTypeError:
+    """For a graph's operand that NumPy or TensorFlow asks for an array.
 
-    In `tensor + operand`, TensorFlow goes first. It leaves the operator to the operand
-    only if it cannot convert it, and the stack is the only sign of why it is asking.
+    In `tensor + operand`, this error makes TensorFlow leave the operator to the operand.
     """
-    callers: list[str] = []
-    frame: FrameType | None = sys._getframe(2)
-    while frame and str(frame.f_globals.get("__name__")).startswith(_PACKAGES):
-        if frame.f_code.co_name not in _WRAPPERS:
-            callers.append(frame.f_code.co_name)
-        frame = frame.f_back
-    if callers and (callers[-1] == _OPERATOR or not has_value):
-        raise OpsmithTypeError(
-            f"TensorFlow's own functions cannot take {operand!r}; use opsmith's ops, "
-            "and with an operator, put the operand on the left"
-        )
+    return OpsmithTypeError(
+        f"{operand!r} has no value until its graph runs, so the functions of NumPy and "
+        "TensorFlow cannot take it; use opsmith's ops, with an operator put the operand "
+        "on the left, or fetch it with Session.run"
+    )

@@ -93,3 +93,10 @@ def test_a_saved_model_keeps_a_rule(tmp_path):
     with tf.GradientTape() as tape:
         y = tf.saved_model.load(tmp_path).f(x.value())
     assert_allclose(tape.gradient(y, x), 3 * np.exp(X), rtol=1e-5)
+
+
+def test_a_rule_that_comes_after_the_first_call_counts():
+    f = to_tensorflow(lambda ops, x: ops.exp(x))
+    slopes(f, tf.constant(X))
+    opsmith.register_gradient(Exp, replace=True)(lambda ops, op, grad: 5 * grad * op.y)
+    assert_allclose(slopes(f, tf.constant(X))[0], 5 * np.exp(X), rtol=1e-5)

@@ -402,3 +402,44 @@ def test_what_tensorflow_cannot_hold_is_refused():
     refused(3, "takes a callable")
     two = eager.constant(2.0)
     assert_array_equal(to_tensorflow(lambda ops, x: x * two)(X), 2 * X)
+
+
+def test_a_variable_that_is_both_passed_and_closed_over():
+    shared, other = tf.Variable(2.0), tf.Variable(10.0)
+    for order in [shared, other], [other, shared]:
+        f = to_tensorflow(lambda ops, v: v * shared)
+        assert [f(v).numpy() for v in order] == [2 * v.numpy() for v in order]
+
+
+def test_the_two_zeros_do_not_share_a_trace():
+    f = to_tensorflow(lambda ops, x, zero: x / zero)
+    assert_array_equal([f(X[0, 0], 0.0), f(X[0, 0], -0.0)], [np.inf, -np.inf])
+
+
+def test_a_seed_that_is_set_after_the_first_call_counts():
+    def draw(seed):
+        tf.random.set_seed(seed)
+        return f().numpy()
+
+    f = to_tensorflow(lambda ops: ops.random_uniform([], Float32))
+    try:
+        assert draw(None) != draw(1) == draw(1) != draw(2)
+    finally:
+        tf.random.set_seed(None)
+
+
+def test_xla_differentiates_a_loop_that_has_a_limit():
+    @to_tensorflow
+    def power(ops, x):
+        return opsmith.while_loop(
+            ops, lambda ops, y: y < 99, lambda ops, y: y * x, x, maximum_iterations=3
+        )
+
+    @tf.function(jit_compile=True)
+    def value_and_slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = power(x)
+        return y, tape.gradient(y, x)
+
+    assert_array_equal(value_and_slope(tf.constant(2.0)), [16, 32])

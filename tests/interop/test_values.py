@@ -91,11 +91,12 @@ def test_a_tensor_keeps_its_dtype(dtype, shape):
 @pytest.mark.parametrize(
     "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
 )
-def test_arithmetic_from_either_side_gives_an_operand(name, kind, env):
+def test_arithmetic_from_either_side(name, kind, env):
     apply, a, b = getattr(operator, name), X[None] + X[:, None], np.full((2, 2), 2.0)
     ops = Ops(env())
     results = [apply(kind(a), ops.constant(b)), apply(ops.constant(a), kind(b))]
-    assert all(isinstance(x, Operand) for x in results)
+    assert isinstance(results[0], tf.Tensor if env is Eager else Operand)
+    assert isinstance(results[1], Operand)
     if env is not Eager:
         with Session(ops.env) as session:
             results = session.run(results)

@@ -1,6 +1,6 @@
 """The type checkers must refuse the lines that end in `# wrong`, and no others."""
 
-from typing import Any, assert_type
+from typing import Any, assert_type, cast
 
 import tensorflow as tf
 
@@ -43,6 +43,8 @@ def uses(tensor: tf.Tensor, variable: tf.Variable, concrete: Any) -> None:
     ops.mat_mul(x, ops.constant(1))  # wrong
     ops.constant(x)  # wrong
     ops.placeholder(Float32, shape=x)  # wrong
+    ops.placeholder(tf.float32)  # wrong
+    ops.placeholder(cast(type[Float32], tensor.dtype))
 
     function: Function = from_tensorflow(concrete, ops)
     function(ops, x)

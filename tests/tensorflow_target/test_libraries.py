@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import shutil
 import subprocess
 
@@ -67,13 +68,18 @@ def source_of(ops):
     return "\n".join([*lines, "return true; }();"])
 
 
-@pytest.fixture(scope="module")
-def generated(tmp_path_factory):
-    folder, wheel = tmp_path_factory.mktemp("awkward"), wheel_folder()
+def compile_into(folder, ops):
+    wheel = wheel_folder()
     command = ["g++", "-std=c++17", "-shared", "-fPIC", f"-I{wheel}/include", "-xc++"]
     link = ["-o", "awkward.so", f"-L{wheel}", "-l:libtensorflow_framework.so.2"]
-    source = source_of(OPS).encode()
+    source = source_of(ops).encode()
     subprocess.run([*command, "-", *link], input=source, cwd=folder, check=True)
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("awkward")
+    compile_into(folder, OPS)
     (folder / "api_def.pbtxt").write_text(API_DEFS)
     result = opsmith(
         *("generate", "--target", "tensorflow", "--out", folder / "awkward_ops"),
@@ -141,10 +147,28 @@ def test_a_missing_or_broken_library_is_named_with_the_cure(generated, tmp_path)
         import_folder(package)
 
 
-@pytest.mark.parametrize("word", ["x", "in", "name", "lambda", "async", "print"])
+def test_a_library_that_tensorflow_cannot_wrap_is_an_import_error(tmp_path):
+    default = r"{dtype: DT_STRING string_val: ['\\42']}"
+    compile_into(tmp_path, {"Quoted": ([], [f"t: tensor = {default}"], ["y: float"])})
+    opsmith(
+        *("generate", "--target", "tensorflow", "--out", tmp_path / "quoted"),
+        *("--registry", tmp_path / "awkward.so"),
+    )
+    program = """
+        try:
+            import quoted
+        except ImportError as error:
+            print(error)
+    """
+    assert "cannot write Python for the ops of" in run(tmp_path, program)
+
+
+@pytest.mark.parametrize(
+    "word", ["x", "in", "name", "ctx", "lambda", "async", "print", "none", "tf_export"]
+)
 @pytest.mark.parametrize("role", ["op", "input", "attr", "output", "outputs"])
 def test_an_op_is_out_of_reach_just_if_tensorflow_has_no_function(role, word, tmp_path):
-    op = OpDef(name=word.title() if role == "op" else "Subject")
+    op = OpDef(name=word.title().replace("_", "") if role == "op" else "Subject")
     if role == "input":
         op.input_arg.add(name=word, type=1)
     elif role == "attr":
@@ -152,12 +176,25 @@ def test_an_op_is_out_of_reach_just_if_tensorflow_has_no_function(role, word, tm
     elif role != "op":
         for name in [word, "other"][: 1 + (role == "outputs")]:
             op.output_arg.add(name=name, type=1)
+    assert_reach_is_tensorflows(op, tmp_path)
+
+
+@pytest.mark.parametrize("value", [1.0, math.inf, math.nan])
+def test_a_default_may_put_a_library_out_of_reach(value, tmp_path):
+    op = OpDef(name="Subject")
+    op.attr.add(name="one", type="float").default_value.f = value
+    assert_reach_is_tensorflows(op, tmp_path)
+    op.attr.add(name="many", type="list(float)").default_value.list.f.append(value)
+    assert_reach_is_tensorflows(op, tmp_path)
+
+
+def assert_reach_is_tensorflows(op, tmp_path):
     ops = [op, OpDef(name="Neighbour")]
     source = _pywrap_python_op_gen.GetPythonWrappers(OpList(op=ops).SerializeToString())
     names = {}
     try:
         exec(source, names)
-    except (SyntaxError, ValueError):
+    except (NameError, SyntaxError, TypeError, ValueError):
         names = {}
     catalog = Catalog(tuple(SourceOp(each, "", library=tmp_path) for each in ops))
     assert out_of_reach(catalog).keys() == {op.name, "Neighbour"} - names.keys()

@@ -41,11 +41,7 @@ def loop(ops: Ops, wrapped: Op, grads: Any, *, needed: Sequence[bool]) -> Gradie
     op, seeds = wrapped.op, incoming(grads)
     forward, inputs = Forward(op, op.get_attr("body")), op.inputs
     arguments = forward.arguments
-    fixed = {
-        place: inputs[place]
-        for place, result in enumerate(forward.results)
-        if before_identities(result) is arguments[place]
-    }
+    fixed = _fixed_values(op, forward)
     active = _active_values(forward, seeds, needed)
     handles = [place for place in active if inputs[place].dtype is Resource]
     carried = [place for place in active if inputs[place].dtype is not Resource]
@@ -119,6 +115,22 @@ def _active_values(
         reached = {*sources, *(output for step in steps for output in step.op.outputs)}
         grown = active | {i for i in live if results[i] in reached}
     return sorted(place for place in active if is_differentiable(arguments[place]))
+
+
+def _fixed_values(op: Operation, step: Forward) -> dict[int, Tensor]:
+    """The inputs that no turn changes, by place."""
+    return {
+        place: op.inputs[place]
+        for place, result in enumerate(step.results)
+        if before_identities(result) is step.arguments[place]
+    }
+
+
+@without_inference()
+def has_limit(op: Operation) -> bool:
+    """Whether a loop's second input is its `maximum_iterations`."""
+    step = Forward(op, op.get_attr("body"))
+    return _limit_of(op, step, _fixed_values(op, step)) is not None
 
 
 def _limit_of(
