@@ -2537,7 +2537,7 @@ class Ops(BaseOps):
             output: It has the shape of `images`, and is not clipped.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         Example:
             >>> image = np.float32([1, 3]).reshape(1, 2, 1)
@@ -2557,7 +2557,7 @@ class Ops(BaseOps):
         """Rotates the hue of RGB images by `delta`, a fraction of the color wheel.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustHue
         """
@@ -2572,7 +2572,7 @@ class Ops(BaseOps):
         """Multiplies the color saturation of RGB images by `scale`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustSaturation
         """
@@ -2597,9 +2597,6 @@ class Ops(BaseOps):
         Outputs:
             output: The results, shaped as `input` without the reduced axes. A tensor of
                 bool.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.all([[True, False], [True, True]], 1).numpy().tolist()
@@ -2667,7 +2664,7 @@ class Ops(BaseOps):
             output: Angles from -pi to pi, in the shape of `input`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.angle([1 + 0j, 1j]).numpy().tolist()
@@ -2918,9 +2915,6 @@ class Ops(BaseOps):
         Outputs:
             output: The results, shaped as `input` without the reduced axes. A tensor of
                 bool.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.any([[True, False], [False, False]], 1).numpy().tolist()
@@ -3409,9 +3403,6 @@ class Ops(BaseOps):
         Outputs:
             output: The indices, shaped as `input` without that axis.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.arg_max([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
             [1, 0]
@@ -3436,9 +3427,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The indices, shaped as `input` without that axis.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.arg_min([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
@@ -4725,9 +4713,6 @@ class Ops(BaseOps):
         Args:
             block_size: At least 2.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchToSpace
         """
 
@@ -4752,10 +4737,6 @@ class Ops(BaseOps):
         Outputs:
             output: The batch is divided by a block's size, and each spatial axis is
                 multiplied, then cropped.
-
-        Dtypes:
-            Tblock_shape: Literals are int32 if they fit.
-            Tcrops: Literals are int32 if they fit.
 
         Example:
             >>> out = ops.batch_to_space_nd([[1, 3], [2, 4]], [2], [[0, 0]])
@@ -5804,9 +5785,6 @@ class Ops(BaseOps):
         Outputs:
             r0: The broadcast shape, as long as the longer of them.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         Example:
             >>> ops.broadcast_args([2, 1], [3]).numpy().tolist()
             [2, 3]
@@ -5828,9 +5806,6 @@ class Ops(BaseOps):
             r0: A tensor of dtype `T`.
             r1: A tensor of dtype `T`.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastGradientArgs
         """
 
@@ -5850,9 +5825,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The repeated values, in that shape.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.broadcast_to([1, 2], [2, 2]).numpy().tolist()
@@ -6326,9 +6298,6 @@ class Ops(BaseOps):
     ) -> CollectiveBcastRecvV2[T_Bool_Float16Or32Or64_Int32Or64]:
         """Receives the tensor that one device in a collective group broadcasts.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastRecvV2
         """
 
@@ -6570,7 +6539,7 @@ class Ops(BaseOps):
             out: The numbers, in the broadcast shape.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `real`, `imag` are float32 if they fit.
 
         Example:
             >>> ops.complex([1.0, 2.0], 3.0).numpy().tolist()
@@ -6596,7 +6565,7 @@ class Ops(BaseOps):
             y: One result for each element of `x`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `x` are complex64 if they fit.
 
         Example:
             >>> ops.complex_abs([3 + 4j]).numpy().tolist()
@@ -6768,9 +6737,6 @@ class Ops(BaseOps):
         Outputs:
             offset: A list of `N` tensors of dtype `shape_type`, at least 2.
 
-        Dtypes:
-            shape_type: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConcatOffset
         """
 
@@ -6790,9 +6756,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The joined tensor, of the same rank.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.concat_v2([[[1, 2]], [[3, 4]]], 0).numpy().tolist()
@@ -6939,7 +6902,7 @@ class Ops(BaseOps):
             output: Their conjugates, in the same shape.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.conj([3 + 4j]).numpy().tolist()
@@ -6956,9 +6919,6 @@ class Ops(BaseOps):
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
         """Reorders a tensor's axes by `perm` and conjugates its complex elements.
-
-        Dtypes:
-            Tperm: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConjugateTranspose
         """
@@ -7336,9 +7296,6 @@ class Ops(BaseOps):
 
         Args:
             strides: Its length is at least 5.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3DBackpropInputV2
         """
@@ -7805,7 +7762,7 @@ class Ops(BaseOps):
             log_probability: A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `inputs` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCBeamSearchDecoder
         """
@@ -7828,7 +7785,7 @@ class Ops(BaseOps):
             log_probability: A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `inputs` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCGreedyDecoder
         """
@@ -7853,7 +7810,7 @@ class Ops(BaseOps):
             gradient: A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `inputs` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCLoss
         """
@@ -8253,9 +8210,6 @@ class Ops(BaseOps):
         Outputs:
             out: The running results, in the shape of `x`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.cumprod([2, 3, 4], 0).numpy().tolist()
             [2, 6, 24]
@@ -8285,9 +8239,6 @@ class Ops(BaseOps):
         Outputs:
             out: The running results, in the shape of `x`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.cumsum([1, 2, 3], 0).numpy().tolist()
             [1, 3, 6]
@@ -8307,9 +8258,6 @@ class Ops(BaseOps):
         name: str | None = None,
     ) -> CumulativeLogsumexp[T_Float]:
         """Gives the running `log(sum(exp(x)))` along one axis, without overflow.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CumulativeLogsumexp
         """
@@ -8435,9 +8383,6 @@ class Ops(BaseOps):
         """Translates axis numbers from one layout to another, such as from NHWC to
         NCHW.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DataFormatDimMap
         """
 
@@ -8451,9 +8396,6 @@ class Ops(BaseOps):
     ) -> DataFormatVecPermute[T_Int32Or64]:
         """Reorders per-axis values, such as a shape or paddings, from one layout to
         another.
-
-        Dtypes:
-            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DataFormatVecPermute
         """
@@ -9581,7 +9523,7 @@ class Ops(BaseOps):
             sparse_shape: A tensor of int64.
 
         Dtypes:
-            Tserialized: Literals are string if they fit.
+            Tserialized: Literals for `serialized_sparse` are string if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeserializeSparse
         """
@@ -9831,7 +9773,7 @@ class Ops(BaseOps):
         `DrawBoundingBoxesV2`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DrawBoundingBoxes
         """
@@ -9847,7 +9789,7 @@ class Ops(BaseOps):
         """Draws the outlines of boxes on images, cycling through the given `colors`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DrawBoundingBoxesV2
         """
@@ -9920,9 +9862,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicEnqueueTPUEmbeddingArbitraryTensorBatch
         """
@@ -9950,9 +9890,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicEnqueueTPUEmbeddingRaggedTensorBatch
         """
@@ -10249,7 +10187,7 @@ class Ops(BaseOps):
             contents: The bytes of one file for each image. A tensor of string.
 
         Dtypes:
-            T: Literals are uint8 if they fit.
+            T: Literals for `image` are uint8 if they fit.
 
         Example:
             >>> ops.encode_png(np.zeros((2, 2, 3), np.uint8)).numpy().item()[:4]
@@ -10315,9 +10253,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingArbitraryTensorBatch
         """
@@ -10376,9 +10312,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingRaggedTensorBatch
         """
@@ -10403,9 +10337,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingSparseBatch
         """
@@ -10433,9 +10365,7 @@ class Ops(BaseOps):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingSparseTensorBatch
         """
@@ -10566,9 +10496,6 @@ class Ops(BaseOps):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.euclidean_norm([[3.0, 4.0], [0.0, 2.0]], 1).numpy().tolist()
             [5.0, 2.0]
@@ -10625,9 +10552,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The same values, with one more axis.
-
-        Dtypes:
-            Tdim: Literals are int32 if they fit.
 
         Example:
             >>> ops.expand_dims([1, 2], 0).numpy().tolist()
@@ -11837,7 +11761,7 @@ class Ops(BaseOps):
             output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real(ops.fft([1 + 0j, 1, 1, 1])).numpy().tolist()
@@ -11859,7 +11783,7 @@ class Ops(BaseOps):
             output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real(ops.fft2d([[1 + 0j, 2], [3, 4]])).numpy().tolist()
@@ -11875,7 +11799,7 @@ class Ops(BaseOps):
         axes.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT3D
         """
@@ -11892,7 +11816,7 @@ class Ops(BaseOps):
         on a GPU.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFTND
         """
@@ -11969,9 +11893,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The filled tensor.
-
-        Dtypes:
-            index_type: Literals are int32 if they fit.
 
         Example:
             >>> ops.fill([2, 3], 7).numpy().tolist()
@@ -13289,7 +13210,7 @@ class Ops(BaseOps):
             summary: A tensor of string.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `values` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HistogramSummary
         """
@@ -13307,7 +13228,7 @@ class Ops(BaseOps):
         """Converts pixels from hue, saturation and value (HSV) to RGB, all from 0 to 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HSVToRGB
         """
@@ -13438,7 +13359,7 @@ class Ops(BaseOps):
                 undoes `FFT`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real(ops.ifft([4 + 0j, 0, 0, 0])).numpy().tolist()
@@ -13454,7 +13375,7 @@ class Ops(BaseOps):
         two axes.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT2D
         """
@@ -13466,7 +13387,7 @@ class Ops(BaseOps):
         three axes.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT3D
         """
@@ -13483,7 +13404,7 @@ class Ops(BaseOps):
         runs only on a GPU.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFTND
         """
@@ -13564,7 +13485,7 @@ class Ops(BaseOps):
             output: The imaginary parts, in the shape of `input`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.imag([3 + 4j]).numpy().tolist()
@@ -13625,7 +13546,7 @@ class Ops(BaseOps):
             summary: A tensor of string.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `tensor` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageSummary
         """
@@ -13670,9 +13591,6 @@ class Ops(BaseOps):
         Outputs:
             precision: A tensor of bool.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InTopK
         """
 
@@ -13696,9 +13614,6 @@ class Ops(BaseOps):
         Outputs:
             precision: Whether each example is a hit, of shape `[batch]`. A tensor of
                 bool.
-
-        Dtypes:
-            T: Literals are int32 if they fit.
 
         Example:
             >>> scores = [[0.1, 0.6, 0.3], [0.1, 0.6, 0.3]]
@@ -14031,9 +13946,6 @@ class Ops(BaseOps):
         Outputs:
             y: The vector for which `y[x[i]]` is `i`.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         Example:
             >>> ops.invert_permutation([2, 0, 1]).numpy().tolist()
             [1, 2, 0]
@@ -14061,7 +13973,7 @@ class Ops(BaseOps):
             output: The signals, of shape `[..., n]`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.irfft([4 + 0j, 0, 0], [4]).numpy().tolist()
@@ -14082,7 +13994,7 @@ class Ops(BaseOps):
         `RFFT2D`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT2D
         """
@@ -14099,7 +14011,7 @@ class Ops(BaseOps):
         undoing `RFFT3D`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT3D
         """
@@ -14117,7 +14029,7 @@ class Ops(BaseOps):
         runs only on a GPU.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFTND
         """
@@ -14526,7 +14438,7 @@ class Ops(BaseOps):
             activations: One result for each element of `features`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `features` are float32 if they fit.
 
         Example:
             >>> ops.leaky_relu([-10.0, 2.0], alpha=0.1).numpy().tolist()
@@ -14547,7 +14459,7 @@ class Ops(BaseOps):
         positive.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `gradients`, `features` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeakyReluGrad
         """
@@ -14710,9 +14622,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The values, of shape `[num]`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.lin_space(0.0, 1.0, 3).numpy().tolist()
@@ -15580,7 +15489,7 @@ class Ops(BaseOps):
             output: The result, in the shape of `input`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input` are float32 if they fit.
 
         Example:
             >>> ops.lrn([[[[2.0, 2.0]]]]).numpy().tolist()
@@ -15604,7 +15513,8 @@ class Ops(BaseOps):
         """Gives the gradient of local response normalization (`LRN`) for its input.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input_grads`, `input_image`, `output_image` are float32 if
+                they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LRNGrad
         """
@@ -16057,7 +15967,7 @@ class Ops(BaseOps):
             band: The banded matrices, in the same shape.
 
         Dtypes:
-            Tindex: Literals are int64 if they fit.
+            Tindex: Literals for `num_lower`, `num_upper` are int64 if they fit.
 
         Example:
             >>> ops.matrix_band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
@@ -16418,9 +16328,6 @@ class Ops(BaseOps):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.max([[1, 5], [4, 2]], 1).numpy().tolist()
             [5, 4]
@@ -16481,7 +16388,7 @@ class Ops(BaseOps):
             output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input` are float32 if they fit.
 
         Example:
             >>> x = np.float32([[1, 2, 8, 3], [5, 4, 6, 7]]).reshape(1, 2, 4, 1)
@@ -16548,8 +16455,8 @@ class Ops(BaseOps):
             strides: Its length is at least 5.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            TInput: Literals are float32 if they fit.
+            T: Literals for `grad` are float32 if they fit.
+            TInput: Literals for `orig_input`, `orig_output` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3DGrad
         """
@@ -16597,7 +16504,7 @@ class Ops(BaseOps):
             strides: Its length is at least 4.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `orig_input`, `orig_output`, `grad` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGrad
         """
@@ -16679,7 +16586,7 @@ class Ops(BaseOps):
         """Gives the gradient of `MaxPoolV2`, with the window and strides as inputs.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `orig_input`, `orig_output`, `grad` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradV2
         """
@@ -16732,7 +16639,7 @@ class Ops(BaseOps):
             output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input` are float32 if they fit.
 
         Example:
             >>> x = np.float32([[1, 2], [5, 4]]).reshape(1, 2, 2, 1)
@@ -16823,9 +16730,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.mean([[1.0, 2.0], [3.0, 5.0]], 1).numpy().tolist()
@@ -16942,9 +16846,6 @@ class Ops(BaseOps):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.min([[1, 5], [4, 2]], 1).numpy().tolist()
             [1, 2]
@@ -16990,9 +16891,6 @@ class Ops(BaseOps):
         Outputs:
             output: The padded tensor, of the same rank.
 
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
-
         Example:
             >>> ops.mirror_pad([1, 2, 3], [[2, 0]], "REFLECT").numpy().tolist()
             [3, 2, 1, 2, 3]
@@ -17012,9 +16910,6 @@ class Ops(BaseOps):
     ) -> MirrorPadGrad[T_Any]:
         """Gives the gradient of `MirrorPad`, by adding the padded borders back onto
         what they mirror.
-
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MirrorPadGrad
         """
@@ -17535,7 +17430,7 @@ class Ops(BaseOps):
         """Steps each element of `x1` to the adjacent floating-point number toward `x2`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `x1`, `x2` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NextAfter
         """
@@ -17564,7 +17459,7 @@ class Ops(BaseOps):
         """Draws random integers from the operating system, which no seed can reproduce.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonDeterministicInts
         """
@@ -17603,8 +17498,8 @@ class Ops(BaseOps):
             selected_indices: A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            T_threshold: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores` are float32 if they fit.
+            T_threshold: Literals for `iou_threshold` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV2
         """
@@ -17634,8 +17529,9 @@ class Ops(BaseOps):
             selected_indices: The picked rows of `boxes`, best first. A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            T_threshold: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores` are float32 if they fit.
+            T_threshold: Literals for `iou_threshold`, `score_threshold` are float32 if
+                they fit.
 
         Example:
             >>> boxes = [[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]
@@ -17665,8 +17561,9 @@ class Ops(BaseOps):
             valid_outputs: A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            T_threshold: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores` are float32 if they fit.
+            T_threshold: Literals for `iou_threshold`, `score_threshold` are float32 if
+                they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV4
         """
@@ -17692,7 +17589,8 @@ class Ops(BaseOps):
             valid_outputs: A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores`, `iou_threshold`, `score_threshold`,
+                `soft_nms_sigma` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV5
         """
@@ -17801,7 +17699,7 @@ class Ops(BaseOps):
             output: Shaped as `indices`, with a new axis of length `depth`.
 
         Dtypes:
-            TI: Literals are int64 if they fit.
+            TI: Literals for `indices` are int64 if they fit.
 
         Example:
             >>> ops.one_hot([2, 0, -1], 3, 1, 0).numpy().tolist()
@@ -18269,9 +18167,6 @@ class Ops(BaseOps):
         Outputs:
             output: The padded tensor, of the same rank.
 
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
-
         Example:
             >>> ops.pad([[1, 2]], [[0, 1], [1, 0]]).numpy().tolist()
             [[0, 1, 2], [0, 0, 0]]
@@ -18297,9 +18192,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The padded tensor, of the same rank.
-
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
 
         Example:
             >>> ops.pad_v2([1, 2], [[1, 2]], 9).numpy().tolist()
@@ -19429,9 +19321,6 @@ class Ops(BaseOps):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.prod([[1, 2], [3, 4]], 1).numpy().tolist()
             [2, 12]
@@ -19820,9 +19709,6 @@ class Ops(BaseOps):
             output: A tensor of dtype `T`.
             output_min: A tensor of float32.
             output_max: A tensor of float32.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
 
     def quantized_conv2d(
@@ -20587,9 +20473,6 @@ class Ops(BaseOps):
             output_min: A tensor of float32.
             output_max: A tensor of float32.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedReshape
         """
 
@@ -21023,7 +20906,7 @@ class Ops(BaseOps):
             output_dense_values: A tensor of dtype `Tvalues`.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `params_nested_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedGather
         """
@@ -21051,7 +20934,7 @@ class Ops(BaseOps):
             rt_dense_values: The values of all rows, end to end. A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
+            T: Literals for `starts`, `limits`, `deltas` are int32 if they fit.
 
         Example:
             >>> splits, values = ops.ragged_range([0, 5], [3, 7], 1)
@@ -21104,7 +20987,7 @@ class Ops(BaseOps):
             sparse_dense_shape: A tensor of int64.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `rt_nested_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToSparse
         """
@@ -21163,7 +21046,7 @@ class Ops(BaseOps):
             encoded_ragged: A tensor of variant.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `rt_nested_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToVariant
         """
@@ -21181,7 +21064,7 @@ class Ops(BaseOps):
         values.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `row_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToVariantGradient
         """
@@ -21326,7 +21209,7 @@ class Ops(BaseOps):
         """Draws random counts from a Poisson distribution for each `rate`.
 
         Dtypes:
-            R: Literals are float64 if they fit.
+            R: Literals for `rate` are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomPoissonV2
         """
@@ -21514,7 +21397,7 @@ class Ops(BaseOps):
             output: The sequence, a vector.
 
         Dtypes:
-            Tidx: Literals are int32 if they fit.
+            Tidx: Literals for `start`, `limit`, `delta` are int32 if they fit.
 
         Example:
             >>> ops.range(2, 10, 3).numpy().tolist()
@@ -21862,7 +21745,7 @@ class Ops(BaseOps):
             output: The real parts, in the shape of `input`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real([3 + 4j]).numpy().tolist()
@@ -22455,7 +22338,7 @@ class Ops(BaseOps):
             output_max: A tensor of float32.
 
         Dtypes:
-            T: Literals are qint32 if they fit.
+            T: Literals for `input` are qint32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizationRangePerChannel
         """
@@ -22502,7 +22385,7 @@ class Ops(BaseOps):
             output_max: A tensor of float32.
 
         Dtypes:
-            T: Literals are qint32 if they fit.
+            T: Literals for `input` are qint32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizePerChannel
         """
@@ -22522,9 +22405,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The same elements, in that shape.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         Example:
             >>> ops.reshape([1, 2, 3, 4, 5, 6], [2, -1]).numpy().tolist()
@@ -24067,7 +23947,7 @@ class Ops(BaseOps):
             output: The result, in the shape of `input`.
 
         Dtypes:
-            Tlen: Literals are int64 if they fit.
+            Tlen: Literals for `seq_lengths` are int64 if they fit.
 
         Example:
             >>> out = ops.reverse_sequence([[1, 2, 0], [3, 4, 5]], [2, 3], 1)
@@ -24092,9 +23972,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The flipped tensor, in the same shape.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.reverse_v2([[1, 2], [3, 4]], [1]).numpy().tolist()
@@ -24145,7 +24022,7 @@ class Ops(BaseOps):
             output: The frequencies from zero up, of shape `[..., n // 2 + 1]`.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         Example:
             >>> ops.real(ops.rfft([1.0, 1.0, 1.0, 1.0], [4])).numpy().tolist()
@@ -24166,7 +24043,7 @@ class Ops(BaseOps):
         keeping half the spectrum.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT2D
         """
@@ -24183,7 +24060,7 @@ class Ops(BaseOps):
         keeping half the spectrum.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT3D
         """
@@ -24201,7 +24078,7 @@ class Ops(BaseOps):
         spectrum; runs only on a GPU.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFTND
         """
@@ -24212,7 +24089,7 @@ class Ops(BaseOps):
         """Converts pixels from RGB to hue, saturation and value (HSV), all from 0 to 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RGBToHSV
         """
@@ -24312,9 +24189,6 @@ class Ops(BaseOps):
     ) -> RiscBroadcast[T_Any]:
         """Stands for broadcasting to a shape in the experimental RISC op set, and has
         no kernel; use `BroadcastTo`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
 
     def risc_cast(
@@ -24350,9 +24224,6 @@ class Ops(BaseOps):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
 
     def risc_condition(
@@ -24429,7 +24300,7 @@ class Ops(BaseOps):
         kernel; use `FFT`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
         """
 
     def risc_floor(
@@ -24463,7 +24334,7 @@ class Ops(BaseOps):
         kernel; use `Imag`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
         """
 
     def risc_is_finite(
@@ -24563,9 +24434,6 @@ class Ops(BaseOps):
     ) -> RiscPad[T_Float]:
         """Stands for padding with a constant in the experimental RISC op set, and has
         no kernel; use `PadV2`.
-
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
         """
 
     def risc_pool(
@@ -24618,7 +24486,7 @@ class Ops(BaseOps):
         use `Real`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
         """
 
     def risc_reduce(
@@ -24631,9 +24499,6 @@ class Ops(BaseOps):
     ) -> RiscReduce[T_Float]:
         """Stands for a sum or mean along axes in the experimental RISC op set, and has
         no kernel.
-
-        Dtypes:
-            Index: Literals are int32 if they fit.
         """
 
     def risc_rem(
@@ -24656,9 +24521,6 @@ class Ops(BaseOps):
     ) -> RiscReshape[T_Float]:
         """Stands for reshaping in the experimental RISC op set, and has no kernel; use
         `Reshape`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
         """
 
     def risc_reverse(
@@ -24670,9 +24532,6 @@ class Ops(BaseOps):
     ) -> RiscReverse[T_Float]:
         """Stands for reversing along axes in the experimental RISC op set, and has no
         kernel; use `ReverseV2`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
 
     def risc_scatter(
@@ -24727,9 +24586,6 @@ class Ops(BaseOps):
     ) -> RiscSort[T_Float]:
         """Stands for sorting along an axis in the experimental RISC op set, and has no
         kernel.
-
-        Dtypes:
-            Index: Literals are int32 if they fit.
         """
 
     def risc_squeeze(
@@ -24763,9 +24619,6 @@ class Ops(BaseOps):
     ) -> RiscTranspose[T_Any]:
         """Stands for permuting axes in the experimental RISC op set, and has no kernel;
         use `Transpose`.
-
-        Dtypes:
-            Tperm: Literals are int32 if they fit.
         """
 
     def risc_triangular_solve(
@@ -25742,9 +25595,6 @@ class Ops(BaseOps):
         """Takes the maximum of the rows in each of `num_segments` sorted segments; runs
         only under XLA.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMaxV2
         """
 
@@ -25797,9 +25647,6 @@ class Ops(BaseOps):
         """Takes the minimum of the rows in each of `num_segments` sorted segments; runs
         only under XLA.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMinV2
         """
 
@@ -25825,9 +25672,6 @@ class Ops(BaseOps):
     ) -> SegmentProdV2[T_Number_Quantized]:
         """Multiplies together the rows in each of `num_segments` sorted segments; runs
         only under XLA.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentProdV2
         """
@@ -25864,9 +25708,6 @@ class Ops(BaseOps):
         name: str | None = None,
     ) -> SegmentSumV2[T_Number_Quantized]:
         """Sums the rows in each of `num_segments` sorted segments; runs only under XLA.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentSumV2
         """
@@ -26959,9 +26800,6 @@ class Ops(BaseOps):
         Args:
             block_size: At least 2.
 
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToBatch
         """
 
@@ -26986,10 +26824,6 @@ class Ops(BaseOps):
         Outputs:
             output: The batch is multiplied by a block's size, and each padded spatial
                 axis is divided.
-
-        Dtypes:
-            Tblock_shape: Literals are int32 if they fit.
-            Tpaddings: Literals are int32 if they fit.
 
         Example:
             >>> out = ops.space_to_batch_nd([[1, 2, 3, 4]], [2], [[0, 0]])
@@ -27716,8 +27550,8 @@ class Ops(BaseOps):
             product: A tensor of float32.
 
         Dtypes:
-            Ta: Literals are float32 if they fit.
-            Tb: Literals are float32 if they fit.
+            Ta: Literals for `a` are float32 if they fit.
+            Tb: Literals for `b` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatMul
         """
@@ -28043,10 +27877,6 @@ class Ops(BaseOps):
         Outputs:
             output: One row for each id from 0 to the largest.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         Example:
             >>> table = [[1.0], [2.0], [4.0]]
             >>> out = ops.sparse_segment_mean(table, [0, 2, 1], [0, 0, 1])
@@ -28068,10 +27898,6 @@ class Ops(BaseOps):
         """Gives the gradient of `SparseSegmentMean` as a dense tensor of `output_dim0`
         rows.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanGrad
         """
 
@@ -28091,10 +27917,6 @@ class Ops(BaseOps):
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanGradV2
         """
 
@@ -28111,11 +27933,6 @@ class Ops(BaseOps):
         """Gathers rows by `indices` and averages them by sorted segment id into
         `num_segments` rows.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tnumsegments: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanWithNumSegments
         """
 
@@ -28131,10 +27948,6 @@ class Ops(BaseOps):
         """Gathers rows by `indices`, sums each sorted segment and divides by the square
         root of its size.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtN
         """
 
@@ -28149,10 +27962,6 @@ class Ops(BaseOps):
     ) -> SparseSegmentSqrtNGrad[T_Float]:
         """Gives the gradient of `SparseSegmentSqrtN` as a dense tensor of `output_dim0`
         rows.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNGrad
         """
@@ -28173,10 +27982,6 @@ class Ops(BaseOps):
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNGradV2
         """
 
@@ -28192,11 +27997,6 @@ class Ops(BaseOps):
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
         """Sums gathered rows into `num_segments` sorted segments, each divided by the
         root of its size.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tnumsegments: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNWithNumSegments
         """
@@ -28223,10 +28023,6 @@ class Ops(BaseOps):
         Outputs:
             output: One row for each id from 0 to the largest.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         Example:
             >>> table = [[1.0], [2.0], [4.0]]
             >>> ops.sparse_segment_sum(table, [0, 2, 1], [0, 0, 1]).numpy().tolist()
@@ -28247,10 +28043,6 @@ class Ops(BaseOps):
         """Gives the gradient of `SparseSegmentSum` as a dense tensor of `output_dim0`
         rows.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumGrad
         """
 
@@ -28270,10 +28062,6 @@ class Ops(BaseOps):
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumGradV2
         """
 
@@ -28289,11 +28077,6 @@ class Ops(BaseOps):
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
         """Gathers rows by `indices` and sums them by sorted segment id into
         `num_segments` rows.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tnumsegments: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumWithNumSegments
         """
@@ -28367,7 +28150,7 @@ class Ops(BaseOps):
                 dtype `T`.
 
         Dtypes:
-            Tlabels: Literals are int64 if they fit.
+            Tlabels: Literals for `labels` are int64 if they fit.
 
         Example:
             >>> loss, grad = ops.sparse_softmax_cross_entropy_with_logits(
@@ -28484,7 +28267,7 @@ class Ops(BaseOps):
             product: Shape [m, n].
 
         Dtypes:
-            Tindices: Literals are int64 if they fit.
+            Tindices: Literals for `a_indices` are int64 if they fit.
 
         Example:
             >>> a = [[0, 1]], [2.0], [2, 2]
@@ -28662,7 +28445,7 @@ class Ops(BaseOps):
                 `num_split` tensors of dtype `T`, at least 1.
 
         Dtypes:
-            Tlen: Literals are int64 if they fit.
+            Tlen: Literals for `size_splits` are int64 if they fit.
 
         Example:
             >>> parts = ops.split_v([1, 2, 3, 4], [1, -1], 0, 2)
@@ -29043,7 +28826,7 @@ class Ops(BaseOps):
         """Draws random binomial counts, advancing a generator's state variable.
 
         Dtypes:
-            T: Literals are float64 if they fit.
+            T: Literals for `counts`, `probs` are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulRandomBinomial
         """
@@ -29065,7 +28848,7 @@ class Ops(BaseOps):
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulStandardNormal
         """
@@ -29082,7 +28865,7 @@ class Ops(BaseOps):
         """Draws random standard normal floats, advancing a generator's state variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulStandardNormalV2
         """
@@ -29100,7 +28883,7 @@ class Ops(BaseOps):
         state variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulTruncatedNormal
         """
@@ -29118,7 +28901,7 @@ class Ops(BaseOps):
         variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniform
         """
@@ -29136,7 +28919,7 @@ class Ops(BaseOps):
         state variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniformFullInt
         """
@@ -29155,8 +28938,8 @@ class Ops(BaseOps):
         state variable.
 
         Dtypes:
-            dtype: Literals are int64 if they fit.
-            shape_dtype: Literals are int64 if they fit.
+            dtype: Literals for `minval`, `maxval` are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniformInt
         """
@@ -29235,7 +29018,7 @@ class Ops(BaseOps):
         """Draws random class indices from each row of `logits`, as fixed by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessMultinomial
         """
@@ -29255,7 +29038,7 @@ class Ops(BaseOps):
         by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessParameterizedTruncatedNormal
         """
@@ -29274,8 +29057,8 @@ class Ops(BaseOps):
         fixed by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
-            T: Literals are float64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
+            T: Literals for `counts`, `probs` are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomBinomial
         """
@@ -29292,7 +29075,7 @@ class Ops(BaseOps):
         `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGammaV2
         """
@@ -29309,9 +29092,6 @@ class Ops(BaseOps):
     ) -> StatelessRandomGammaV3[Dtype_Float16Or32Or64]:
         """Draws random values from gamma distributions of shape `alpha`, as fixed by
         `key` and `counter`.
-
-        Dtypes:
-            shape_dtype: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGammaV3
         """
@@ -29341,7 +29121,7 @@ class Ops(BaseOps):
             counter: Shape [2]. A tensor of uint64.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         Example:
             >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
@@ -29363,7 +29143,7 @@ class Ops(BaseOps):
             alg: A tensor of int32.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGetKeyCounterAlg
         """
@@ -29379,8 +29159,7 @@ class Ops(BaseOps):
         """Draws random standard normal (Gaussian) floats, as fixed by `seed`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomNormal
         """
@@ -29409,9 +29188,6 @@ class Ops(BaseOps):
         Outputs:
             output: The same values whenever the inputs are the same.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         Example:
             >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
             >>> ops.stateless_random_normal_v2([4], key, counter, 3).numpy().shape
@@ -29432,7 +29208,7 @@ class Ops(BaseOps):
         """Draws random Poisson counts with rates `lam`, as fixed by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomPoisson
         """
@@ -29456,8 +29232,7 @@ class Ops(BaseOps):
             output: The same values whenever the inputs are the same.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         Example:
             >>> first = ops.stateless_random_uniform([3], [1, 2]).numpy()
@@ -29479,8 +29254,7 @@ class Ops(BaseOps):
         """Draws random integers from their dtype's whole range, as fixed by `seed`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformFullInt
         """
@@ -29498,9 +29272,6 @@ class Ops(BaseOps):
         """Draws random integers from their dtype's whole range, as fixed by `key` and
         `counter`.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformFullIntV2
         """
 
@@ -29517,7 +29288,7 @@ class Ops(BaseOps):
         `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformInt
         """
@@ -29535,9 +29306,6 @@ class Ops(BaseOps):
     ) -> StatelessRandomUniformIntV2[Dtype_Int32Or64_UInt32Or64]:
         """Draws random integers uniformly from [`minval`, `maxval`), as fixed by `key`
         and `counter`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformIntV2
         """
@@ -29564,9 +29332,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The same values whenever the inputs are the same.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         Example:
             >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
@@ -29626,8 +29391,7 @@ class Ops(BaseOps):
         """Draws random standard normal floats within 2 of zero, as fixed by `seed`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessTruncatedNormal
         """
@@ -29644,9 +29408,6 @@ class Ops(BaseOps):
     ) -> StatelessTruncatedNormalV2[Dtype_Float_default_Float32]:
         """Draws random standard normal floats within 2 of zero, as fixed by `key` and
         `counter`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessTruncatedNormalV2
         """
@@ -30051,7 +29812,7 @@ class Ops(BaseOps):
             ngrams_splits: A tensor of dtype `Tsplits`.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `data_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringNGrams
         """
@@ -30294,9 +30055,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.sum([[1, 2], [3, 4]], [0, 1]).numpy().item()
@@ -31391,9 +31149,6 @@ class Ops(BaseOps):
         Outputs:
             item: The element.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         Example:
             >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4]], [2])
             >>> ops.tensor_list_get_item(rows, 1, -1, Int32).numpy().tolist()
@@ -32150,9 +31905,6 @@ class Ops(BaseOps):
         Outputs:
             output: Each axis is that many times longer.
 
-        Dtypes:
-            Tmultiples: Literals are int32 if they fit.
-
         Example:
             >>> ops.tile([[1, 2]], [2, 2]).numpy().tolist()
             [[1, 2, 1, 2], [1, 2, 1, 2]]
@@ -32252,9 +32004,6 @@ class Ops(BaseOps):
             values: The largest values, of shape `[..., k]`. A tensor of dtype `T`.
             indices: Their positions along the last axis, in the same shape. Of equal
                 values, the earlier wins. A tensor of dtype `index_type`.
-
-        Dtypes:
-            Tk: Literals are int32 if they fit.
 
         Example:
             >>> values, indices = ops.top_k_v2([3, 9, 1, 7], 2)
@@ -32616,9 +32365,6 @@ class Ops(BaseOps):
         Outputs:
             y: Its axis i is axis `perm[i]` of `x`.
 
-        Dtypes:
-            Tperm: Literals are int32 if they fit.
-
         Example:
             >>> ops.transpose([[1, 2, 3], [4, 5, 6]], [1, 0]).numpy().tolist()
             [[1, 4], [2, 5], [3, 6]]
@@ -32846,7 +32592,7 @@ class Ops(BaseOps):
             output: A tensor of string.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `input_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnicodeEncode
         """
@@ -33188,7 +32934,7 @@ class Ops(BaseOps):
             idx: A tensor of dtype `out_idx`.
 
         Dtypes:
-            Taxis: Literals are int64 if they fit.
+            Taxis: Literals for `axis` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueV2
         """
@@ -33237,7 +32983,7 @@ class Ops(BaseOps):
             count: A tensor of dtype `out_idx`.
 
         Dtypes:
-            Taxis: Literals are int64 if they fit.
+            Taxis: Literals for `axis` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueWithCountsV2
         """
@@ -33285,9 +33031,6 @@ class Ops(BaseOps):
             output: One row for each axis: of shape `[rank, n]`, or `[rank]` for a
                 scalar.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.unravel_index([1, 5], [2, 3]).numpy().tolist()
             [[0, 1], [1, 2]]
@@ -33309,9 +33052,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: A tensor of string.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentJoin
         """
@@ -33337,9 +33077,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: One row for each segment, followed by the remaining axes of `data`.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         Example:
             >>> ops.unsorted_segment_max([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
@@ -33370,9 +33107,6 @@ class Ops(BaseOps):
         Outputs:
             output: One row for each segment, followed by the remaining axes of `data`.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         Example:
             >>> ops.unsorted_segment_min([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
             [2, 1]
@@ -33390,9 +33124,6 @@ class Ops(BaseOps):
     ) -> UnsortedSegmentProd[T_Number_Quantized]:
         """Multiplies together the slices that share a segment id; the ids may be in any
         order.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentProd
         """
@@ -33415,9 +33146,6 @@ class Ops(BaseOps):
 
         Outputs:
             output: One row for each segment, followed by the remaining axes of `data`.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         Example:
             >>> ops.unsorted_segment_sum([1, 2, 5], [1, 0, 1], 3).numpy().tolist()
@@ -33637,7 +33365,7 @@ class Ops(BaseOps):
                 order. A tensor of int64.
 
         Dtypes:
-            T: Literals are bool if they fit.
+            T: Literals for `input` are bool if they fit.
 
         Example:
             >>> ops.where([[True, False], [False, True]]).numpy().tolist()
@@ -33852,7 +33580,7 @@ class Ops(BaseOps):
         writer.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `values` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteHistogramSummary
         """
@@ -33874,7 +33602,7 @@ class Ops(BaseOps):
             max_images: At least 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `tensor` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteImageSummary
         """
@@ -34473,9 +34201,6 @@ class Ops(BaseOps):
         Outputs:
             output_key: A tensor of uint64.
             output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
         """
 
     def xla_scatter(
@@ -35346,7 +35071,7 @@ class Ops(BaseOps):
             updated_tables: A list of `N` tensors of dtype `T`, at least 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `tables` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseDenseMatmulGradWithCsrInput
         """
@@ -35587,7 +35312,7 @@ class Ops(BaseOps):
             quantization_config_num_buckets: At least 0.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `embedding_table` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseDenseMatmulWithCsrInput
         """

@@ -257,9 +257,6 @@ class BatchToSpace(OperandOp[D]):
         Args:
             block_size: At least 2.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BatchToSpace
         """
         if name is not None:
@@ -310,10 +307,6 @@ class BatchToSpaceND(OperandOp[D]):
         Outputs:
             output: The batch is divided by a block's size, and each spatial axis is
                 multiplied, then cropped.
-
-        Dtypes:
-            Tblock_shape: Literals are int32 if they fit.
-            Tcrops: Literals are int32 if they fit.
 
         Example:
             >>> out = ops.batch_to_space_nd([[1, 3], [2, 4]], [2], [[0, 0]])
@@ -414,9 +407,6 @@ class BroadcastArgs(OperandOp[D]):
         Outputs:
             r0: The broadcast shape, as long as the longer of them.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         Example:
             >>> ops.broadcast_args([2, 1], [3]).numpy().tolist()
             [2, 3]
@@ -460,9 +450,6 @@ class BroadcastGradientArgs(TupleOp[Output[D], Output[D]]):
         Outputs:
             r0: A tensor of dtype `T`.
             r1: A tensor of dtype `T`.
-
-        Dtypes:
-            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/BroadcastGradientArgs
         """
@@ -512,9 +499,6 @@ class BroadcastTo(OperandOp[D]):
 
         Outputs:
             output: The repeated values, in that shape.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.broadcast_to([1, 2], [2, 2]).numpy().tolist()
@@ -686,9 +670,6 @@ class ConcatOffset(ListOp[D]):
         Outputs:
             offset: A list of `N` tensors of dtype `shape_type`, at least 2.
 
-        Dtypes:
-            shape_type: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConcatOffset
         """
         if name is not None:
@@ -733,9 +714,6 @@ class ConcatV2(OperandOp[D]):
         Outputs:
             output: The joined tensor, of the same rank.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.concat_v2([[[1, 2]], [[3, 4]]], 0).numpy().tolist()
             [[1, 2], [3, 4]]
@@ -777,9 +755,6 @@ class ConjugateTranspose(OperandOp[D]):
         name: str | None = None,
     ) -> ConjugateTranspose[T_Any]:
         """Reorders a tensor's axes by `perm` and conjugates its complex elements.
-
-        Dtypes:
-            Tperm: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ConjugateTranspose
         """
@@ -1329,9 +1304,6 @@ class ExpandDims(OperandOp[D]):
         Outputs:
             output: The same values, with one more axis.
 
-        Dtypes:
-            Tdim: Literals are int32 if they fit.
-
         Example:
             >>> ops.expand_dims([1, 2], 0).numpy().tolist()
             [[1, 2]]
@@ -1866,9 +1838,6 @@ class Fill(OperandOp[D]):
 
         Outputs:
             output: The filled tensor.
-
-        Dtypes:
-            index_type: Literals are int32 if they fit.
 
         Example:
             >>> ops.fill([2, 3], 7).numpy().tolist()
@@ -2410,9 +2379,6 @@ class InvertPermutation(OperandOp[D]):
         Outputs:
             y: The vector for which `y[x[i]]` is `i`.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         Example:
             >>> ops.invert_permutation([2, 0, 1]).numpy().tolist()
             [1, 2, 0]
@@ -2576,7 +2542,7 @@ class MatrixBandPart(OperandOp[D]):
             band: The banded matrices, in the same shape.
 
         Dtypes:
-            Tindex: Literals are int64 if they fit.
+            Tindex: Literals for `num_lower`, `num_upper` are int64 if they fit.
 
         Example:
             >>> ops.matrix_band_part([[1, 2], [3, 4]], -1, 0).numpy().tolist()
@@ -3049,9 +3015,6 @@ class MirrorPad(OperandOp[D]):
         Outputs:
             output: The padded tensor, of the same rank.
 
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
-
         Example:
             >>> ops.mirror_pad([1, 2, 3], [[2, 0]], "REFLECT").numpy().tolist()
             [3, 2, 1, 2, 3]
@@ -3097,9 +3060,6 @@ class MirrorPadGrad(OperandOp[D]):
     ) -> MirrorPadGrad[T_Any]:
         """Gives the gradient of `MirrorPad`, by adding the padded borders back onto
         what they mirror.
-
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MirrorPadGrad
         """
@@ -3156,7 +3116,7 @@ class OneHot(OperandOp[D]):
             output: Shaped as `indices`, with a new axis of length `depth`.
 
         Dtypes:
-            TI: Literals are int64 if they fit.
+            TI: Literals for `indices` are int64 if they fit.
 
         Example:
             >>> ops.one_hot([2, 0, -1], 3, 1, 0).numpy().tolist()
@@ -3298,9 +3258,6 @@ class Pad(OperandOp[D]):
         Outputs:
             output: The padded tensor, of the same rank.
 
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
-
         Example:
             >>> ops.pad([[1, 2]], [[0, 1], [1, 0]]).numpy().tolist()
             [[0, 1, 2], [0, 0, 0]]
@@ -3351,9 +3308,6 @@ class PadV2(OperandOp[D]):
 
         Outputs:
             output: The padded tensor, of the same rank.
-
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
 
         Example:
             >>> ops.pad_v2([1, 2], [[1, 2]], 9).numpy().tolist()
@@ -4146,9 +4100,6 @@ class QuantizedReshape(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             output_min: A tensor of float32.
             output_max: A tensor of float32.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/QuantizedReshape
         """
         if name is not None:
@@ -4279,9 +4230,6 @@ class Reshape(OperandOp[D]):
 
         Outputs:
             output: The same elements, in that shape.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         Example:
             >>> ops.reshape([1, 2, 3, 4, 5, 6], [2, -1]).numpy().tolist()
@@ -4433,7 +4381,7 @@ class ReverseSequence(OperandOp[D]):
             output: The result, in the shape of `input`.
 
         Dtypes:
-            Tlen: Literals are int64 if they fit.
+            Tlen: Literals for `seq_lengths` are int64 if they fit.
 
         Example:
             >>> out = ops.reverse_sequence([[1, 2, 0], [3, 4, 5]], [2, 3], 1)
@@ -4484,9 +4432,6 @@ class ReverseV2(OperandOp[D]):
 
         Outputs:
             output: The flipped tensor, in the same shape.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.reverse_v2([[1, 2], [3, 4]], [1]).numpy().tolist()
@@ -4915,9 +4860,6 @@ class SpaceToBatch(OperandOp[D]):
         Args:
             block_size: At least 2.
 
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SpaceToBatch
         """
         if name is not None:
@@ -4968,10 +4910,6 @@ class SpaceToBatchND(OperandOp[D]):
         Outputs:
             output: The batch is multiplied by a block's size, and each padded spatial
                 axis is divided.
-
-        Dtypes:
-            Tblock_shape: Literals are int32 if they fit.
-            Tpaddings: Literals are int32 if they fit.
 
         Example:
             >>> out = ops.space_to_batch_nd([[1, 2, 3, 4]], [2], [[0, 0]])
@@ -5136,7 +5074,7 @@ class SplitV(ListOp[D]):
                 `num_split` tensors of dtype `T`, at least 1.
 
         Dtypes:
-            Tlen: Literals are int64 if they fit.
+            Tlen: Literals for `size_splits` are int64 if they fit.
 
         Example:
             >>> parts = ops.split_v([1, 2, 3, 4], [1, -1], 0, 2)
@@ -5798,9 +5736,6 @@ class Tile(OperandOp[D]):
         Outputs:
             output: Each axis is that many times longer.
 
-        Dtypes:
-            Tmultiples: Literals are int32 if they fit.
-
         Example:
             >>> ops.tile([[1, 2]], [2, 2]).numpy().tolist()
             [[1, 2, 1, 2], [1, 2, 1, 2]]
@@ -5887,9 +5822,6 @@ class Transpose(OperandOp[D]):
 
         Outputs:
             y: Its axis i is axis `perm[i]` of `x`.
-
-        Dtypes:
-            Tperm: Literals are int32 if they fit.
 
         Example:
             >>> ops.transpose([[1, 2, 3], [4, 5, 6]], [1, 0]).numpy().tolist()
@@ -5992,7 +5924,7 @@ class UniqueV2(TupleOp[Output[D], Output[D2]]):
             idx: A tensor of dtype `out_idx`.
 
         Dtypes:
-            Taxis: Literals are int64 if they fit.
+            Taxis: Literals for `axis` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueV2
         """
@@ -6102,7 +6034,7 @@ class UniqueWithCountsV2(TupleOp[Output[D], Output[D2], Output[D2]]):
             count: A tensor of dtype `out_idx`.
 
         Dtypes:
-            Taxis: Literals are int64 if they fit.
+            Taxis: Literals for `axis` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UniqueWithCountsV2
         """
@@ -6208,9 +6140,6 @@ class UnravelIndex(OperandOp[D]):
             output: One row for each axis: of shape `[rank, n]`, or `[rank]` for a
                 scalar.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.unravel_index([1, 5], [2, 3]).numpy().tolist()
             [[0, 1], [1, 2]]
@@ -6312,7 +6241,7 @@ class Where(OperandOp[Int64]):
                 order. A tensor of int64.
 
         Dtypes:
-            T: Literals are bool if they fit.
+            T: Literals for `input` are bool if they fit.
 
         Example:
             >>> ops.where([[True, False], [False, True]]).numpy().tolist()

@@ -271,9 +271,6 @@ class CollectiveBcastRecvV2(OperandOp[D]):
     ) -> CollectiveBcastRecvV2[T_Bool_Float16Or32Or64_Int32Or64]:
         """Receives the tensor that one device in a collective group broadcasts.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CollectiveBcastRecvV2
         """
         if name is not None:

@@ -125,7 +125,7 @@ class AdjustContrastv2(OperandOp[D]):
             output: It has the shape of `images`, and is not clipped.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         Example:
             >>> image = np.float32([1, 3]).reshape(1, 2, 1)
@@ -169,7 +169,7 @@ class AdjustHue(OperandOp[D]):
         """Rotates the hue of RGB images by `delta`, a fraction of the color wheel.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustHue
         """
@@ -208,7 +208,7 @@ class AdjustSaturation(OperandOp[D]):
         """Multiplies the color saturation of RGB images by `scale`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/AdjustSaturation
         """
@@ -895,7 +895,7 @@ class DrawBoundingBoxes(OperandOp[D]):
         `DrawBoundingBoxesV2`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DrawBoundingBoxes
         """
@@ -936,7 +936,7 @@ class DrawBoundingBoxesV2(OperandOp[D]):
         """Draws the outlines of boxes on images, cycling through the given `colors`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DrawBoundingBoxesV2
         """
@@ -1091,7 +1091,7 @@ class EncodePng(OperandOp[String]):
             contents: The bytes of one file for each image. A tensor of string.
 
         Dtypes:
-            T: Literals are uint8 if they fit.
+            T: Literals for `image` are uint8 if they fit.
 
         Example:
             >>> ops.encode_png(np.zeros((2, 2, 3), np.uint8)).numpy().item()[:4]
@@ -1355,7 +1355,7 @@ class HSVToRGB(OperandOp[D]):
         """Converts pixels from hue, saturation and value (HSV) to RGB, all from 0 to 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HSVToRGB
         """
@@ -1546,8 +1546,8 @@ class NonMaxSuppressionV2(OperandOp[Int32]):
             selected_indices: A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            T_threshold: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores` are float32 if they fit.
+            T_threshold: Literals for `iou_threshold` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV2
         """
@@ -1612,8 +1612,9 @@ class NonMaxSuppressionV3(OperandOp[Int32]):
             selected_indices: The picked rows of `boxes`, best first. A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            T_threshold: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores` are float32 if they fit.
+            T_threshold: Literals for `iou_threshold`, `score_threshold` are float32 if
+                they fit.
 
         Example:
             >>> boxes = [[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]
@@ -1679,8 +1680,9 @@ class NonMaxSuppressionV4(TupleOp[Output[Int32], Output[Int32]]):
             valid_outputs: A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            T_threshold: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores` are float32 if they fit.
+            T_threshold: Literals for `iou_threshold`, `score_threshold` are float32 if
+                they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV4
         """
@@ -1751,7 +1753,8 @@ class NonMaxSuppressionV5(TupleOp[Output[Int32], Output[D], Output[Int32]]):
             valid_outputs: A tensor of int32.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `boxes`, `scores`, `iou_threshold`, `score_threshold`,
+                `soft_nms_sigma` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonMaxSuppressionV5
         """
@@ -1922,7 +1925,7 @@ class RGBToHSV(OperandOp[D]):
         """Converts pixels from RGB to hue, saturation and value (HSV), all from 0 to 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `images` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RGBToHSV
         """

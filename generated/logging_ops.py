@@ -204,7 +204,7 @@ class HistogramSummary(OperandOp[String]):
             summary: A tensor of string.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `values` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/HistogramSummary
         """
@@ -254,7 +254,7 @@ class ImageSummary(OperandOp[String]):
             summary: A tensor of string.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `tensor` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/ImageSummary
         """

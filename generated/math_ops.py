@@ -398,9 +398,6 @@ class All(OperandOp[Bool]):
             output: The results, shaped as `input` without the reduced axes. A tensor of
                 bool.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.all([[True, False], [True, True]], 1).numpy().tolist()
             [False, True]
@@ -451,7 +448,7 @@ class Angle(OperandOp[D]):
             output: Angles from -pi to pi, in the shape of `input`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.angle([1 + 0j, 1j]).numpy().tolist()
@@ -505,9 +502,6 @@ class Any(OperandOp[Bool]):
         Outputs:
             output: The results, shaped as `input` without the reduced axes. A tensor of
                 bool.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.any([[True, False], [False, False]], 1).numpy().tolist()
@@ -606,9 +600,6 @@ class ArgMax(OperandOp[D]):
         Outputs:
             output: The indices, shaped as `input` without that axis.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.arg_max([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
             [1, 0]
@@ -659,9 +650,6 @@ class ArgMin(OperandOp[D]):
 
         Outputs:
             output: The indices, shaped as `input` without that axis.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.arg_min([[1, 9, 3], [7, 2, 5]], 1).numpy().tolist()
@@ -1394,7 +1382,7 @@ class Complex(OperandOp[D]):
             out: The numbers, in the broadcast shape.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `real`, `imag` are float32 if they fit.
 
         Example:
             >>> ops.complex([1.0, 2.0], 3.0).numpy().tolist()
@@ -1445,7 +1433,7 @@ class ComplexAbs(OperandOp[D]):
             y: One result for each element of `x`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `x` are complex64 if they fit.
 
         Example:
             >>> ops.complex_abs([3 + 4j]).numpy().tolist()
@@ -1489,7 +1477,7 @@ class Conj(OperandOp[D]):
             output: Their conjugates, in the same shape.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.conj([3 + 4j]).numpy().tolist()
@@ -1660,9 +1648,6 @@ class Cumprod(OperandOp[D]):
         Outputs:
             out: The running results, in the shape of `x`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.cumprod([2, 3, 4], 0).numpy().tolist()
             [2, 6, 24]
@@ -1722,9 +1707,6 @@ class Cumsum(OperandOp[D]):
         Outputs:
             out: The running results, in the shape of `x`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.cumsum([1, 2, 3], 0).numpy().tolist()
             [1, 3, 6]
@@ -1774,9 +1756,6 @@ class CumulativeLogsumexp(OperandOp[D]):
         name: str | None = None,
     ) -> CumulativeLogsumexp[T_Float]:
         """Gives the running `log(sum(exp(x)))` along one axis, without overflow.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CumulativeLogsumexp
         """
@@ -2177,9 +2156,6 @@ class EuclideanNorm(OperandOp[D]):
 
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.euclidean_norm([[3.0, 4.0], [0.0, 2.0]], 1).numpy().tolist()
@@ -2692,7 +2668,7 @@ class Imag(OperandOp[D]):
             output: The imaginary parts, in the shape of `input`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.imag([3 + 4j]).numpy().tolist()
@@ -3068,9 +3044,6 @@ class LinSpace(OperandOp[D]):
         Outputs:
             output: The values, of shape `[num]`.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.lin_space(0.0, 1.0, 3).numpy().tolist()
             [0.0, 0.5, 1.0]
@@ -3410,9 +3383,6 @@ class Max(OperandOp[D]):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.max([[1, 5], [4, 2]], 1).numpy().tolist()
             [5, 4]
@@ -3515,9 +3485,6 @@ class Mean(OperandOp[D]):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.mean([[1.0, 2.0], [3.0, 5.0]], 1).numpy().tolist()
             [1.5, 4.0]
@@ -3570,9 +3537,6 @@ class Min(OperandOp[D]):
 
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.min([[1, 5], [4, 2]], 1).numpy().tolist()
@@ -3880,7 +3844,7 @@ class NextAfter(OperandOp[D]):
         """Steps each element of `x1` to the adjacent floating-point number toward `x2`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `x1`, `x2` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NextAfter
         """
@@ -4066,9 +4030,6 @@ class Prod(OperandOp[D]):
 
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
 
         Example:
             >>> ops.prod([[1, 2], [3, 4]], 1).numpy().tolist()
@@ -4436,7 +4397,7 @@ class Range(OperandOp[D]):
             output: The sequence, a vector.
 
         Dtypes:
-            Tidx: Literals are int32 if they fit.
+            Tidx: Literals for `start`, `limit`, `delta` are int32 if they fit.
 
         Example:
             >>> ops.range(2, 10, 3).numpy().tolist()
@@ -4487,7 +4448,7 @@ class Real(OperandOp[D]):
             output: The real parts, in the shape of `input`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real([3 + 4j]).numpy().tolist()
@@ -4711,7 +4672,7 @@ class RequantizationRangePerChannel(TupleOp[Output[Float32], Output[Float32]]):
             output_max: A tensor of float32.
 
         Dtypes:
-            T: Literals are qint32 if they fit.
+            T: Literals for `input` are qint32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizationRangePerChannel
         """
@@ -4847,7 +4808,7 @@ class RequantizePerChannel(TupleOp[Output[D], Output[Float32], Output[Float32]])
             output_max: A tensor of float32.
 
         Dtypes:
-            T: Literals are qint32 if they fit.
+            T: Literals for `input` are qint32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RequantizePerChannel
         """
@@ -5101,9 +5062,6 @@ class SegmentMaxV2(OperandOp[D]):
         """Takes the maximum of the rows in each of `num_segments` sorted segments; runs
         only under XLA.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMaxV2
         """
         if name is not None:
@@ -5230,9 +5188,6 @@ class SegmentMinV2(OperandOp[D]):
         """Takes the minimum of the rows in each of `num_segments` sorted segments; runs
         only under XLA.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentMinV2
         """
         if name is not None:
@@ -5308,9 +5263,6 @@ class SegmentProdV2(OperandOp[D]):
     ) -> SegmentProdV2[T_Number_Quantized]:
         """Multiplies together the rows in each of `num_segments` sorted segments; runs
         only under XLA.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentProdV2
         """
@@ -5397,9 +5349,6 @@ class SegmentSumV2(OperandOp[D]):
         name: str | None = None,
     ) -> SegmentSumV2[T_Number_Quantized]:
         """Sums the rows in each of `num_segments` sorted segments; runs only under XLA.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SegmentSumV2
         """
@@ -5849,8 +5798,8 @@ class SparseMatMul(OperandOp[Float32]):
             product: A tensor of float32.
 
         Dtypes:
-            Ta: Literals are float32 if they fit.
-            Tb: Literals are float32 if they fit.
+            Ta: Literals for `a` are float32 if they fit.
+            Tb: Literals for `b` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseMatMul
         """
@@ -5910,10 +5859,6 @@ class SparseSegmentMean(OperandOp[D]):
         Outputs:
             output: One row for each id from 0 to the largest.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         Example:
             >>> table = [[1.0], [2.0], [4.0]]
             >>> out = ops.sparse_segment_mean(table, [0, 2, 1], [0, 0, 1])
@@ -5964,10 +5909,6 @@ class SparseSegmentMeanGrad(OperandOp[D]):
         """Gives the gradient of `SparseSegmentMean` as a dense tensor of `output_dim0`
         rows.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanGrad
         """
         if name is not None:
@@ -6013,10 +5954,6 @@ class SparseSegmentMeanGradV2(TupleOp[Output[D], Output[D2]]):
         Outputs:
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanGradV2
         """
@@ -6068,11 +6005,6 @@ class SparseSegmentMeanWithNumSegments(OperandOp[D]):
         """Gathers rows by `indices` and averages them by sorted segment id into
         `num_segments` rows.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tnumsegments: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentMeanWithNumSegments
         """
         if name is not None:
@@ -6120,10 +6052,6 @@ class SparseSegmentSqrtN(OperandOp[D]):
         """Gathers rows by `indices`, sums each sorted segment and divides by the square
         root of its size.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtN
         """
         if name is not None:
@@ -6167,10 +6095,6 @@ class SparseSegmentSqrtNGrad(OperandOp[D]):
     ) -> SparseSegmentSqrtNGrad[T_Float]:
         """Gives the gradient of `SparseSegmentSqrtN` as a dense tensor of `output_dim0`
         rows.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNGrad
         """
@@ -6217,10 +6141,6 @@ class SparseSegmentSqrtNGradV2(TupleOp[Output[D], Output[D2]]):
         Outputs:
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNGradV2
         """
@@ -6273,11 +6193,6 @@ class SparseSegmentSqrtNWithNumSegments(OperandOp[D]):
     ) -> SparseSegmentSqrtNWithNumSegments[T_Float]:
         """Sums gathered rows into `num_segments` sorted segments, each divided by the
         root of its size.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tnumsegments: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSqrtNWithNumSegments
         """
@@ -6336,10 +6251,6 @@ class SparseSegmentSum(OperandOp[D]):
         Outputs:
             output: One row for each id from 0 to the largest.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         Example:
             >>> table = [[1.0], [2.0], [4.0]]
             >>> ops.sparse_segment_sum(table, [0, 2, 1], [0, 0, 1]).numpy().tolist()
@@ -6389,10 +6300,6 @@ class SparseSegmentSumGrad(OperandOp[D]):
         """Gives the gradient of `SparseSegmentSum` as a dense tensor of `output_dim0`
         rows.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumGrad
         """
         if name is not None:
@@ -6438,10 +6345,6 @@ class SparseSegmentSumGradV2(TupleOp[Output[D], Output[D2]]):
         Outputs:
             output: A tensor of dtype `T`.
             sorted_unique_indices: A tensor of dtype `Tidx`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumGradV2
         """
@@ -6492,11 +6395,6 @@ class SparseSegmentSumWithNumSegments(OperandOp[D]):
     ) -> SparseSegmentSumWithNumSegments[T_Real]:
         """Gathers rows by `indices` and sums them by sorted segment id into
         `num_segments` rows.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-            Tnumsegments: Literals are int32 if they fit.
-            Tsegmentids: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/SparseSegmentSumWithNumSegments
         """
@@ -6763,9 +6661,6 @@ class Sum(OperandOp[D]):
         Outputs:
             output: The results, shaped as `input` without the reduced axes.
 
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
-
         Example:
             >>> ops.sum([[1, 2], [3, 4]], [0, 1]).numpy().item()
             10
@@ -7012,9 +6907,6 @@ class UnsortedSegmentMax(OperandOp[D]):
         Outputs:
             output: One row for each segment, followed by the remaining axes of `data`.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         Example:
             >>> ops.unsorted_segment_max([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
             [2, 5]
@@ -7070,9 +6962,6 @@ class UnsortedSegmentMin(OperandOp[D]):
         Outputs:
             output: One row for each segment, followed by the remaining axes of `data`.
 
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
-
         Example:
             >>> ops.unsorted_segment_min([1, 2, 5], [1, 0, 1], 2).numpy().tolist()
             [2, 1]
@@ -7116,9 +7005,6 @@ class UnsortedSegmentProd(OperandOp[D]):
     ) -> UnsortedSegmentProd[T_Number_Quantized]:
         """Multiplies together the slices that share a segment id; the ids may be in any
         order.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentProd
         """
@@ -7167,9 +7053,6 @@ class UnsortedSegmentSum(OperandOp[D]):
 
         Outputs:
             output: One row for each segment, followed by the remaining axes of `data`.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         Example:
             >>> ops.unsorted_segment_sum([1, 2, 5], [1, 0, 1], 3).numpy().tolist()

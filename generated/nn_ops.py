@@ -1352,9 +1352,6 @@ class Conv3DBackpropInputV2(OperandOp[D]):
         Args:
             strides: Its length is at least 5.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/Conv3DBackpropInputV2
         """
         if name is not None:
@@ -1399,9 +1396,6 @@ class DataFormatDimMap(OperandOp[D]):
         """Translates axis numbers from one layout to another, such as from NHWC to
         NCHW.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DataFormatDimMap
         """
         if name is not None:
@@ -1441,9 +1435,6 @@ class DataFormatVecPermute(OperandOp[D]):
     ) -> DataFormatVecPermute[T_Int32Or64]:
         """Reorders per-axis values, such as a shape or paddings, from one layout to
         another.
-
-        Dtypes:
-            T: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DataFormatVecPermute
         """
@@ -2834,9 +2825,6 @@ class InTopK(OperandOp[Bool]):
         Outputs:
             precision: A tensor of bool.
 
-        Dtypes:
-            T: Literals are int32 if they fit.
-
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/InTopK
         """
         if name is not None:
@@ -2886,9 +2874,6 @@ class InTopKV2(OperandOp[Bool]):
         Outputs:
             precision: Whether each example is a hit, of shape `[batch]`. A tensor of
                 bool.
-
-        Dtypes:
-            T: Literals are int32 if they fit.
 
         Example:
             >>> scores = [[0.1, 0.6, 0.3], [0.1, 0.6, 0.3]]
@@ -3038,7 +3023,7 @@ class LRN(OperandOp[D]):
             output: The result, in the shape of `input`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input` are float32 if they fit.
 
         Example:
             >>> ops.lrn([[[[2.0, 2.0]]]]).numpy().tolist()
@@ -3094,7 +3079,8 @@ class LRNGrad(OperandOp[D]):
         """Gives the gradient of local response normalization (`LRN`) for its input.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input_grads`, `input_image`, `output_image` are float32 if
+                they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LRNGrad
         """
@@ -3145,7 +3131,7 @@ class LeakyRelu(OperandOp[D]):
             activations: One result for each element of `features`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `features` are float32 if they fit.
 
         Example:
             >>> ops.leaky_relu([-10.0, 2.0], alpha=0.1).numpy().tolist()
@@ -3191,7 +3177,7 @@ class LeakyReluGrad(OperandOp[D]):
         positive.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `gradients`, `features` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/LeakyReluGrad
         """
@@ -3297,7 +3283,7 @@ class MaxPool(OperandOp[D]):
             output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input` are float32 if they fit.
 
         Example:
             >>> x = np.float32([[1, 2, 8, 3], [5, 4, 6, 7]]).reshape(1, 2, 4, 1)
@@ -3427,8 +3413,8 @@ class MaxPool3DGrad(OperandOp[D]):
             strides: Its length is at least 5.
 
         Dtypes:
-            T: Literals are float32 if they fit.
-            TInput: Literals are float32 if they fit.
+            T: Literals for `grad` are float32 if they fit.
+            TInput: Literals for `orig_input`, `orig_output` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPool3DGrad
         """
@@ -3545,7 +3531,7 @@ class MaxPoolGrad(OperandOp[D]):
             strides: Its length is at least 4.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `orig_input`, `orig_output`, `grad` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGrad
         """
@@ -3767,7 +3753,7 @@ class MaxPoolGradV2(OperandOp[D]):
         """Gives the gradient of `MaxPoolV2`, with the window and strides as inputs.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `orig_input`, `orig_output`, `grad` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/MaxPoolGradV2
         """
@@ -3887,7 +3873,7 @@ class MaxPoolV2(OperandOp[D]):
             output: Of shape `[batch, out_height, out_width, channels]`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `input` are float32 if they fit.
 
         Example:
             >>> x = np.float32([[1, 2], [5, 4]]).reshape(1, 2, 2, 1)
@@ -7018,7 +7004,7 @@ class SparseSoftmaxCrossEntropyWithLogits(TupleOp[Output[D], Output[D]]):
                 dtype `T`.
 
         Dtypes:
-            Tlabels: Literals are int64 if they fit.
+            Tlabels: Literals for `labels` are int64 if they fit.
 
         Example:
             >>> loss, grad = ops.sparse_softmax_cross_entropy_with_logits(
@@ -7139,9 +7125,6 @@ class TopKV2(TupleOp[Output[D], Output[D2]]):
             values: The largest values, of shape `[..., k]`. A tensor of dtype `T`.
             indices: Their positions along the last axis, in the same shape. Of equal
                 values, the earlier wins. A tensor of dtype `index_type`.
-
-        Dtypes:
-            Tk: Literals are int32 if they fit.
 
         Example:
             >>> values, indices = ops.top_k_v2([3, 9, 1, 7], 2)

@@ -185,9 +185,6 @@ class QuantizedConcatV2(TupleOp[Output[D], Output[Float32], Output[Float32]]):
             output: A tensor of dtype `T`.
             output_min: A tensor of float32.
             output_max: A tensor of float32.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)

@@ -278,7 +278,7 @@ class RaggedGather(NestedTupleOp[tuple[Output[D], ...], Output[D2]]):
             output_dense_values: A tensor of dtype `Tvalues`.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `params_nested_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedGather
         """
@@ -338,7 +338,7 @@ class RaggedRange(TupleOp[Output[D], Output[D2]]):
             rt_dense_values: The values of all rows, end to end. A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
+            T: Literals for `starts`, `limits`, `deltas` are int32 if they fit.
 
         Example:
             >>> splits, values = ops.ragged_range([0, 5], [3, 7], 1)
@@ -455,7 +455,7 @@ class RaggedTensorToSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             sparse_dense_shape: A tensor of int64.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `rt_nested_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToSparse
         """
@@ -579,7 +579,7 @@ class RaggedTensorToVariant(OperandOp[Variant]):
             encoded_ragged: A tensor of variant.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `rt_nested_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToVariant
         """
@@ -624,7 +624,7 @@ class RaggedTensorToVariantGradient(OperandOp[D]):
         values.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `row_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RaggedTensorToVariantGradient
         """

@@ -305,7 +305,7 @@ class RandomPoissonV2(OperandOp[D]):
         """Draws random counts from a Poisson distribution for each `rate`.
 
         Dtypes:
-            R: Literals are float64 if they fit.
+            R: Literals for `rate` are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RandomPoissonV2
         """

@@ -250,9 +250,6 @@ class RiscBroadcast(OperandOp[D]):
     ) -> RiscBroadcast[T_Any]:
         """Stands for broadcasting to a shape in the experimental RISC op set, and has
         no kernel; use `BroadcastTo`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -384,9 +381,6 @@ class RiscConcat(OperandOp[D]):
 
         Args:
             values: A list of `N` tensors of dtype `T`, at least 2.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -646,7 +640,7 @@ class RiscFft(OperandOp[D]):
         kernel; use `FFT`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -753,7 +747,7 @@ class RiscImag(OperandOp[D]):
         kernel; use `Imag`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1094,9 +1088,6 @@ class RiscPad(OperandOp[D]):
     ) -> RiscPad[T_Float]:
         """Stands for padding with a constant in the experimental RISC op set, and has
         no kernel; use `PadV2`.
-
-        Dtypes:
-            Tpaddings: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1256,7 +1247,7 @@ class RiscReal(OperandOp[D]):
         use `Real`.
 
         Dtypes:
-            T: Literals are complex64 if they fit.
+            T: Literals for `input` are complex64 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1294,9 +1285,6 @@ class RiscReduce(OperandOp[D]):
     ) -> RiscReduce[T_Float]:
         """Stands for a sum or mean along axes in the experimental RISC op set, and has
         no kernel.
-
-        Dtypes:
-            Index: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1368,9 +1356,6 @@ class RiscReshape(OperandOp[D]):
     ) -> RiscReshape[T_Float]:
         """Stands for reshaping in the experimental RISC op set, and has no kernel; use
         `Reshape`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1406,9 +1391,6 @@ class RiscReverse(OperandOp[D]):
     ) -> RiscReverse[T_Float]:
         """Stands for reversing along axes in the experimental RISC op set, and has no
         kernel; use `ReverseV2`.
-
-        Dtypes:
-            Tidx: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1586,9 +1568,6 @@ class RiscSort(OperandOp[D]):
     ) -> RiscSort[T_Float]:
         """Stands for sorting along an axis in the experimental RISC op set, and has no
         kernel.
-
-        Dtypes:
-            Index: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -1695,9 +1674,6 @@ class RiscTranspose(OperandOp[D]):
     ) -> RiscTranspose[T_Any]:
         """Stands for permuting axes in the experimental RISC op set, and has no kernel;
         use `Transpose`.
-
-        Dtypes:
-            Tperm: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)

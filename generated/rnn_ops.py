@@ -628,7 +628,7 @@ class CTCBeamSearchDecoder(
             log_probability: A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `inputs` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCBeamSearchDecoder
         """
@@ -695,7 +695,7 @@ class CTCGreedyDecoder(TupleOp[Output[Int64], Output[Int64], Output[Int64], Outp
             log_probability: A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `inputs` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCGreedyDecoder
         """
@@ -768,7 +768,7 @@ class CTCLoss(TupleOp[Output[D], Output[D]]):
             gradient: A tensor of dtype `T`.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `inputs` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/CTCLoss
         """

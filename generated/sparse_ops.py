@@ -408,7 +408,7 @@ class DeserializeSparse(TupleOp[Output[Int64], Output[D], Output[Int64]]):
             sparse_shape: A tensor of int64.
 
         Dtypes:
-            Tserialized: Literals are string if they fit.
+            Tserialized: Literals for `serialized_sparse` are string if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DeserializeSparse
         """
@@ -2114,7 +2114,7 @@ class SparseTensorDenseMatMul(OperandOp[D]):
             product: Shape [m, n].
 
         Dtypes:
-            Tindices: Literals are int64 if they fit.
+            Tindices: Literals for `a_indices` are int64 if they fit.
 
         Example:
             >>> a = [[0, 1]], [2.0], [2, 2]

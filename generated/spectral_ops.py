@@ -274,7 +274,7 @@ class FFT(OperandOp[D]):
             output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real(ops.fft([1 + 0j, 1, 1, 1])).numpy().tolist()
@@ -318,7 +318,7 @@ class FFT2D(OperandOp[D]):
             output: Their spectra, unscaled, in the same shape.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real(ops.fft2d([[1 + 0j, 2], [3, 4]])).numpy().tolist()
@@ -356,7 +356,7 @@ class FFT3D(OperandOp[D]):
         axes.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFT3D
         """
@@ -397,7 +397,7 @@ class FFTND(OperandOp[D]):
         on a GPU.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/FFTND
         """
@@ -440,7 +440,7 @@ class IFFT(OperandOp[D]):
                 undoes `FFT`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.real(ops.ifft([4 + 0j, 0, 0, 0])).numpy().tolist()
@@ -478,7 +478,7 @@ class IFFT2D(OperandOp[D]):
         two axes.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT2D
         """
@@ -512,7 +512,7 @@ class IFFT3D(OperandOp[D]):
         three axes.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFT3D
         """
@@ -553,7 +553,7 @@ class IFFTND(OperandOp[D]):
         runs only on a GPU.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IFFTND
         """
@@ -604,7 +604,7 @@ class IRFFT(OperandOp[D]):
             output: The signals, of shape `[..., n]`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         Example:
             >>> ops.irfft([4 + 0j, 0, 0], [4]).numpy().tolist()
@@ -651,7 +651,7 @@ class IRFFT2D(OperandOp[D]):
         `RFFT2D`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT2D
         """
@@ -694,7 +694,7 @@ class IRFFT3D(OperandOp[D]):
         undoing `RFFT3D`.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFT3D
         """
@@ -739,7 +739,7 @@ class IRFFTND(OperandOp[D]):
         runs only on a GPU.
 
         Dtypes:
-            Tcomplex: Literals are complex64 if they fit.
+            Tcomplex: Literals for `input` are complex64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/IRFFTND
         """
@@ -791,7 +791,7 @@ class RFFT(OperandOp[D]):
             output: The frequencies from zero up, of shape `[..., n // 2 + 1]`.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         Example:
             >>> ops.real(ops.rfft([1.0, 1.0, 1.0, 1.0], [4])).numpy().tolist()
@@ -838,7 +838,7 @@ class RFFT2D(OperandOp[D]):
         keeping half the spectrum.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT2D
         """
@@ -881,7 +881,7 @@ class RFFT3D(OperandOp[D]):
         keeping half the spectrum.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFT3D
         """
@@ -926,7 +926,7 @@ class RFFTND(OperandOp[D]):
         spectrum; runs only on a GPU.
 
         Dtypes:
-            Treal: Literals are float32 if they fit.
+            Treal: Literals for `input` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/RFFTND
         """

@@ -59,7 +59,7 @@ class NonDeterministicInts(OperandOp[D]):
         """Draws random integers from the operating system, which no seed can reproduce.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/NonDeterministicInts
         """
@@ -184,7 +184,7 @@ class StatefulRandomBinomial(OperandOp[D]):
         """Draws random binomial counts, advancing a generator's state variable.
 
         Dtypes:
-            T: Literals are float64 if they fit.
+            T: Literals for `counts`, `probs` are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulRandomBinomial
         """
@@ -235,7 +235,7 @@ class StatefulStandardNormal(OperandOp[D]):
         Removed in GraphDef version 29; use StatefulStandardNormalV2.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulStandardNormal
         """
@@ -279,7 +279,7 @@ class StatefulStandardNormalV2(OperandOp[D]):
         """Draws random standard normal floats, advancing a generator's state variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulStandardNormalV2
         """
@@ -327,7 +327,7 @@ class StatefulTruncatedNormal(OperandOp[D]):
         state variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulTruncatedNormal
         """
@@ -373,7 +373,7 @@ class StatefulUniform(OperandOp[D]):
         variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniform
         """
@@ -419,7 +419,7 @@ class StatefulUniformFullInt(OperandOp[D]):
         state variable.
 
         Dtypes:
-            shape_dtype: Literals are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniformFullInt
         """
@@ -467,8 +467,8 @@ class StatefulUniformInt(OperandOp[D]):
         state variable.
 
         Dtypes:
-            dtype: Literals are int64 if they fit.
-            shape_dtype: Literals are int64 if they fit.
+            dtype: Literals for `minval`, `maxval` are int64 if they fit.
+            shape_dtype: Literals for `shape` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatefulUniformInt
         """

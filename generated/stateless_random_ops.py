@@ -113,7 +113,7 @@ class StatelessMultinomial(OperandOp[D]):
         """Draws random class indices from each row of `logits`, as fixed by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessMultinomial
         """
@@ -163,7 +163,7 @@ class StatelessParameterizedTruncatedNormal(OperandOp[D]):
         by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessParameterizedTruncatedNormal
         """
@@ -215,8 +215,8 @@ class StatelessRandomBinomial(OperandOp[D]):
         fixed by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
-            T: Literals are float64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
+            T: Literals for `counts`, `probs` are float64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomBinomial
         """
@@ -261,7 +261,7 @@ class StatelessRandomGammaV2(OperandOp[D]):
         `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGammaV2
         """
@@ -306,9 +306,6 @@ class StatelessRandomGammaV3(OperandOp[D]):
     ) -> StatelessRandomGammaV3[Dtype_Float16Or32Or64]:
         """Draws random values from gamma distributions of shape `alpha`, as fixed by
         `key` and `counter`.
-
-        Dtypes:
-            shape_dtype: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGammaV3
         """
@@ -380,7 +377,7 @@ class StatelessRandomGetKeyCounter(TupleOp[Output[UInt64], Output[UInt64]]):
             counter: Shape [2]. A tensor of uint64.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         Example:
             >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
@@ -432,7 +429,7 @@ class StatelessRandomGetKeyCounterAlg(
             alg: A tensor of int32.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomGetKeyCounterAlg
         """
@@ -484,8 +481,7 @@ class StatelessRandomNormal(OperandOp[D]):
         """Draws random standard normal (Gaussian) floats, as fixed by `seed`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomNormal
         """
@@ -542,9 +538,6 @@ class StatelessRandomNormalV2(OperandOp[D]):
         Outputs:
             output: The same values whenever the inputs are the same.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         Example:
             >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
             >>> ops.stateless_random_normal_v2([4], key, counter, 3).numpy().shape
@@ -594,7 +587,7 @@ class StatelessRandomPoisson(OperandOp[D]):
         """Draws random Poisson counts with rates `lam`, as fixed by `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomPoisson
         """
@@ -645,8 +638,7 @@ class StatelessRandomUniform(OperandOp[D]):
             output: The same values whenever the inputs are the same.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         Example:
             >>> first = ops.stateless_random_uniform([3], [1, 2]).numpy()
@@ -694,8 +686,7 @@ class StatelessRandomUniformFullInt(OperandOp[D]):
         """Draws random integers from their dtype's whole range, as fixed by `seed`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformFullInt
         """
@@ -742,9 +733,6 @@ class StatelessRandomUniformFullIntV2(OperandOp[D]):
     ) -> StatelessRandomUniformFullIntV2[Dtype_Int32Or64_UInt32Or64_default_UInt64]:
         """Draws random integers from their dtype's whole range, as fixed by `key` and
         `counter`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformFullIntV2
         """
@@ -793,7 +781,7 @@ class StatelessRandomUniformInt(OperandOp[D]):
         `seed`.
 
         Dtypes:
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformInt
         """
@@ -843,9 +831,6 @@ class StatelessRandomUniformIntV2(OperandOp[D]):
     ) -> StatelessRandomUniformIntV2[Dtype_Int32Or64_UInt32Or64]:
         """Draws random integers uniformly from [`minval`, `maxval`), as fixed by `key`
         and `counter`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessRandomUniformIntV2
         """
@@ -905,9 +890,6 @@ class StatelessRandomUniformV2(OperandOp[D]):
 
         Outputs:
             output: The same values whenever the inputs are the same.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         Example:
             >>> key, counter = ops.stateless_random_get_key_counter([1, 2])
@@ -1001,8 +983,7 @@ class StatelessTruncatedNormal(OperandOp[D]):
         """Draws random standard normal floats within 2 of zero, as fixed by `seed`.
 
         Dtypes:
-            T: Literals are int32 if they fit.
-            Tseed: Literals are int64 if they fit.
+            Tseed: Literals for `seed` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessTruncatedNormal
         """
@@ -1049,9 +1030,6 @@ class StatelessTruncatedNormalV2(OperandOp[D]):
     ) -> StatelessTruncatedNormalV2[Dtype_Float_default_Float32]:
         """Draws random standard normal floats within 2 of zero, as fixed by `key` and
         `counter`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StatelessTruncatedNormalV2
         """

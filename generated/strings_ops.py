@@ -664,7 +664,7 @@ class StringNGrams(TupleOp[Output[String], Output[D]]):
             ngrams_splits: A tensor of dtype `Tsplits`.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `data_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/StringNGrams
         """
@@ -1246,7 +1246,7 @@ class UnicodeEncode(OperandOp[String]):
             output: A tensor of string.
 
         Dtypes:
-            Tsplits: Literals are int64 if they fit.
+            Tsplits: Literals for `input_splits` are int64 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnicodeEncode
         """
@@ -1382,9 +1382,6 @@ class UnsortedSegmentJoin(OperandOp[String]):
 
         Outputs:
             output: A tensor of string.
-
-        Dtypes:
-            Tnumsegments: Literals are int32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/UnsortedSegmentJoin
         """

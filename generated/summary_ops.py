@@ -343,7 +343,7 @@ class WriteHistogramSummary(NoOutputOp):
         writer.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `values` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteHistogramSummary
         """
@@ -390,7 +390,7 @@ class WriteImageSummary(NoOutputOp):
             max_images: At least 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `tensor` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/WriteImageSummary
         """

@@ -386,9 +386,6 @@ class TensorListGetItem(OperandOp[D]):
         Outputs:
             item: The element.
 
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
-
         Example:
             >>> rows = ops.tensor_list_from_tensor([[1, 2], [3, 4]], [2])
             >>> ops.tensor_list_get_item(rows, 1, -1, Int32).numpy().tolist()

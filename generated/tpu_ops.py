@@ -643,9 +643,7 @@ class DynamicEnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicEnqueueTPUEmbeddingArbitraryTensorBatch
         """
@@ -711,9 +709,7 @@ class DynamicEnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/DynamicEnqueueTPUEmbeddingRaggedTensorBatch
         """
@@ -776,9 +772,7 @@ class EnqueueTPUEmbeddingArbitraryTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingArbitraryTensorBatch
         """
@@ -922,9 +916,7 @@ class EnqueueTPUEmbeddingRaggedTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingRaggedTensorBatch
         """
@@ -986,9 +978,7 @@ class EnqueueTPUEmbeddingSparseBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingSparseBatch
         """
@@ -1053,9 +1043,7 @@ class EnqueueTPUEmbeddingSparseTensorBatch(NoOutputOp):
             aggregation_weights: A list of `N` tensors of dtype `T3`, at least 1.
 
         Dtypes:
-            T1: Literals are int32 if they fit.
-            T2: Literals are int32 if they fit.
-            T3: Literals are float32 if they fit.
+            T3: Literals for `aggregation_weights` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/EnqueueTPUEmbeddingSparseTensorBatch
         """

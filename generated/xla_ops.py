@@ -2356,9 +2356,6 @@ class XlaRngBitGenerator(TupleOp[Output[UInt64], Output[D]]):
         Outputs:
             output_key: A tensor of uint64.
             output: A tensor of dtype `dtype`.
-
-        Dtypes:
-            Tshape: Literals are int32 if they fit.
         """
         if name is not None:
             scope = scope.with_name(name)
@@ -5106,7 +5103,7 @@ class XlaSparseDenseMatmulGradWithCsrInput(ListOp[D]):
             updated_tables: A list of `N` tensors of dtype `T`, at least 1.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `tables` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseDenseMatmulGradWithCsrInput
         """
@@ -5870,7 +5867,7 @@ class XlaSparseDenseMatmulWithCsrInput(OperandOp[D]):
             quantization_config_num_buckets: At least 0.
 
         Dtypes:
-            T: Literals are float32 if they fit.
+            T: Literals for `embedding_table` are float32 if they fit.
 
         https://www.tensorflow.org/api_docs/python/tf/raw_ops/XlaSparseDenseMatmulWithCsrInput
         """

@@ -41,7 +41,8 @@ def class_doc(op: OpModel) -> str:
 
 def create_doc(op: OpModel) -> str:
     """For a signature that shows each dtype and default, which this does not repeat."""
-    return _compose(op, _facts_beyond_signature, _literal_dtype, op.example)
+    literal_dtype = functools.partial(_literal_dtype, op)
+    return _compose(op, _facts_beyond_signature, literal_dtype, op.example)
 
 
 def function_doc(op: OpModel) -> str:
@@ -172,10 +173,15 @@ def _attr_facts(attr: Attr) -> str:
     return " ".join(facts)
 
 
-def _literal_dtype(attr: Attr) -> str:
+def _literal_dtype(op: OpModel, attr: Attr) -> str:
     if attr.default is None or not attr.default.type:
         return ""
-    return f"Literals are {DATA_TYPES[attr.default.type][0]} if they fit."
+    name = DATA_TYPES[attr.default.type][0]
+    allowed = [DATA_TYPES[number][0] for number in attr.allowed_dtypes]
+    if name == "int32" and allowed and all("int" in each for each in allowed):
+        return ""  # That is what a literal integer is anywhere.
+    inputs = (f"`{arg.python_name}`" for arg in op.inputs if arg.type_attr is attr)
+    return f"Literals for {', '.join(inputs)} are {name} if they fit."
 
 
 def _allowed_dtypes(attr: Attr) -> str:

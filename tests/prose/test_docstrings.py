@@ -53,6 +53,11 @@ def test_a_docstring_does_not_repeat_the_signature():
     assert "At least 1." in " ".join(opsmith.ops.Split.create.__doc__.split())
 
 
+def test_a_default_dtype_is_told_by_argument_and_only_if_it_is_news():
+    assert "Literals" not in opsmith.ops.TopKV2.create.__doc__
+    assert "Literals for `input` are float32" in opsmith.ops.MaxPool.create.__doc__
+
+
 def test_a_function_on_tensors_lists_dtypes_and_has_no_example(stock):
     doc = function_doc(model_of(stock["BitwiseAnd"]))
     assert "T: int8, int16, int32, int64, uint8" in doc and ">>>" not in doc
