@@ -1,6 +1,5 @@
 """Running Keras models on one image, frozen and as SavedModels."""
 
-import compileall
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import opsmith
 from benchmarks.applications import SIGNATURE, export_application, serving, write_frozen
 from benchmarks.measuring import Result, against_fastest, medians, python
 from benchmarks.mixed_graph import tensorflow
@@ -116,8 +114,6 @@ def models() -> Iterator[Result]:
 
 
 def first_result() -> Iterator[Result]:
-    # TensorFlow got its bytecode when it was installed, which a checkout may not have.
-    compileall.compile_dir(Path(opsmith.__file__).parent, quiet=2)
     with tempfile.TemporaryDirectory() as folder:
         names = _write("ResNet50", folder)._asdict()
         for form, programs in [

@@ -20,7 +20,7 @@ from opsmith.protos.function_names import all_nodes
 from opsmith.protos.messages import GraphDef, NodeDef
 from opsmith.protos.name_table import check_name
 from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
-from opsmith.protos.parsing import copy_of, without_fields
+from opsmith.protos.parsing import copy_of, without_fields, without_large_fields
 from opsmith.protos.tensor_names import TensorName, parse_input
 from opsmith.protos.versions import merge_versions, version_refusals
 from opsmith.wording import expect
@@ -28,7 +28,7 @@ from opsmith.wording import expect
 
 def load_graph_def(graph: OpGraph, graph_def: GraphDef) -> None:
     """Makes an empty graph the same as `graph_def`, versions and all."""
-    header = without_fields(graph_def, "node")
+    header = without_large_fields(graph_def, "node")
     if header.HasField("library"):
         header.library.ClearField("function")
     graph.header, graph.producer = copy_of(header), graph_def.versions.producer

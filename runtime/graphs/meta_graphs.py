@@ -17,7 +17,7 @@ from opsmith.graphs.saved_gradients import note_wirings
 from opsmith.protos import messages
 from opsmith.protos.messages import AssetFileDef, CollectionDef, GraphDef, MetaGraphDef
 from opsmith.protos.model_files import parse_model, read_model
-from opsmith.protos.parsing import as_message, copy_of, without_fields
+from opsmith.protos.parsing import as_message, copy_of, without_large_fields
 from opsmith.protos.tensor_names import with_prefix
 from opsmith.wording import labelled
 
@@ -73,7 +73,7 @@ def to_meta_graph_def(graph: OpGraph, strip_default_attrs: bool) -> MetaGraphDef
 
 def load_meta_graph(graph: OpGraph, meta_graph: MetaGraphDef) -> None:
     """Makes an empty graph the same as `meta_graph`."""
-    header = without_fields(meta_graph, "graph_def", "collection_def")
+    header = without_large_fields(meta_graph, "graph_def", "collection_def")
     graph.meta_header = header.SerializeToString()
     importing.load_graph_def(graph, meta_graph.graph_def)
     graph.collections.merge(meta_graph.collection_def, "")

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from opsmith.errors import FileError, OpsmithTypeError, OpsmithValueError
 from opsmith.files.reading import StrPath, decode_text, read_bytes
@@ -87,3 +88,11 @@ def without_fields(message: M, *fields: str) -> M:
     for field in fields:
         copy.ClearField(field)
     return copy
+
+
+def without_large_fields(message: M, *fields: str) -> M:
+    """The same, but slower for small fields, since it avoids copying those that it drops."""
+    if len(UnknownFieldSet(message)):  # Only a whole copy keeps these.
+        return without_fields(message, *fields)
+    kept = {x.name: value for x, value in message.ListFields() if x.name not in fields}
+    return type(message)(**kept)

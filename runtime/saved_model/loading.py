@@ -57,14 +57,14 @@ class Start:
         saver = FileSaver(graph, "", file_header(graph))
         self._saver = copy_of(meta_graph.saver_def)
         # A saver that restores doubles would leave the real variables with no value.
+        # One in a function would spend longer in Grappler than on reading the weights.
+        we_read = bool(saver.doubles) or saver.is_plain_function()
         self._read_by_us = [
             with_sources(holder, saver.sources[holder.op])
-            for holder in (holders_of(graph) if saver.doubles else ())
+            for holder in (holders_of(graph) if we_read else ())
             if holder.op in saver.sources
         ]
-        self._needs_saver = (
-            len(self._read_by_us) < len(saver.resources) or not saver.doubles
-        )
+        self._needs_saver = len(self._read_by_us) < len(saver.resources) or not we_read
         self._checkpoint = os.path.join(folder, layout.CHECKPOINT)
         self._has_state = bool(
             saver.resources or variable_definitions(graph, "variables")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, attr_of, is_ref
+from opsmith.core.operation import Operation, attr_of, form_of, is_ref
 from opsmith.errors import OpsmithError
 from opsmith.graphs.function_defs import read_function
 from opsmith.graphs.graph import OpGraph
@@ -24,6 +24,10 @@ _ASSIGNMENTS = (
     "LookupTableImport",
     "LookupTableImportV2",
 )
+_PLAIN_RESTORE = {
+    *("Placeholder", "VarHandleOp", "StatefulPartitionedCall"),
+    *("Const", "RestoreV2", "Identity", "AssignVariableOp", "NoOp"),
+}
 
 
 class Source(NamedTuple):
@@ -81,6 +85,16 @@ class FileSaver:
             op: paths.find(split_key(x[0].key)[0]) for op, x in self.sources.items()
         }
         return {op: number for op, number in found.items() if 0 <= number < count}
+
+    def is_plain_function(self) -> bool:
+        """Whether it calls a function that only gives each variable one saved tensor."""
+        library = self._graph.library
+        types = library.op_types(set(map(form_of, self._ops))) - library.keys()
+        return (
+            "StatefulPartitionedCall" in types
+            and types <= _PLAIN_RESTORE
+            and all(len(self.sources.get(op, ())) == 1 for op in self.resources)
+        )
 
     def names(self) -> dict[Operation, str]:
         """What each variable was called in Python. Its op may have a suffix."""

@@ -139,3 +139,22 @@ def test_defaults_are_written_unless_they_can_change(tmp_path, ops):
     with SavedModel.load(tmp_path) as model:
         model.session.run(model.variables["Variable"].assign(Ops(model.graph), 4.0))
         assert model.signatures[NAME](x=4.0)["y"].tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_restore_function_runs_if_it_does_more_than_assign(tmp_path, is_plain):
+    model = tf.Module()
+    model.w = w = tf.Variable(3.0)
+    serve = tf.function(lambda x: {"y": x * w}, input_signature=[tf.TensorSpec([])])
+    tf.saved_model.save(model, str(tmp_path / "m"), {NAME: serve})
+    if not is_plain:
+        file = tmp_path / "m" / "saved_model.pb"
+        saved = messages.SavedModel.FromString(file.read_bytes())
+        functions = saved.meta_graphs[0].graph_def.library.function
+        (restore,) = (x for x in functions if "restore" in x.signature.name)
+        (value,) = (x for x in restore.node_def if x.name == "Identity")
+        assign = next(x for x in restore.node_def if x.op == "AssignVariableOp")
+        value.op, assign.input[1] = "Neg", "Identity:y:0"
+        file.write_bytes(saved.SerializeToString())
+    with SavedModel.load(tmp_path / "m") as loaded:
+        assert loaded.signatures[NAME](x=2.0)["y"] == (6 if is_plain else -6)
