@@ -1,6 +1,7 @@
 """Gathers what `opsmith show` says of an op."""
 
 import contextlib
+import operator
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,11 @@ from opsmith.generator.modelling import build_model
 from opsmith.generator.naming import snake_case
 from opsmith.generator.sources import SourceOp, read_sources, with_bundled_prose
 from opsmith.generator.sources.wrappers import add_prose, find_wrappers
-from opsmith.protos.familiar_names import did_you_mean_op, ops_known_as
+from opsmith.protos.familiar_names import (
+    did_you_mean_op,
+    functions_known_as,
+    ops_known_as,
+)
 from opsmith.protos.messages import OpDef
 from opsmith.protos.op_defs import parameter_attrs
 from opsmith.protos.parsing import copy_of
@@ -56,7 +61,7 @@ class OpReport:
     description: str
     example: str
     see_also: dict[str, str]
-    """The summaries of other ops that TensorFlow's Python or NumPy call by this name."""
+    """The summaries of the other ops and functions that have this familiar name."""
     inputs: list[ArgumentReport]
     outputs: list[ArgumentReport]
     attrs: list[AttrReport]
@@ -86,7 +91,8 @@ def report_op(name: str, registries: list[Path]) -> OpReport:
         summary=op_def.summary,
         description=op_def.description,
         example=source.example,
-        see_also={
+        see_also={each: _function_summary(each) for each in functions_known_as(name)}
+        | {
             other: with_bundled_prose(ops[other]).op_def.summary
             for other in familiar
             if other != op_def.name
@@ -108,6 +114,12 @@ def _find(name: str, ops: dict[str, SourceOp], familiar: list[str]) -> SourceOp:
     if familiar:
         return ops[familiar[0]]
     raise OpsmithLookupError(f"there is no op {name!r}{did_you_mean_op(name, ops)}")
+
+
+def _function_summary(path: str) -> str:
+    from opsmith import arrays
+
+    return str(operator.attrgetter(path.removeprefix("arrays."))(arrays).__doc__)
 
 
 def _ask_tensorflow(source: SourceOp) -> tuple[SourceOp, KernelReport | None]:

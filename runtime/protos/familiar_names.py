@@ -40,6 +40,11 @@ def ops_known_as(name: str, known: Iterable[str]) -> list[str]:
     return [spellings[x] for x in map(letters_of, _meanings(name)) if x in spellings]
 
 
+def functions_known_as(name: str) -> list[str]:
+    """The array functions, such as `arrays.std`, that a familiar name stands for."""
+    return [each for each in _meanings(name) if each.startswith("arrays.")]
+
+
 def _meanings(name: str) -> list[str]:
     """`name` may lack its module, as `top_k` does, or have its library's too.
 
@@ -71,7 +76,7 @@ def did_you_mean_op(
 ) -> str:
     """`did_you_mean`, where `known` are names of ops or of their methods."""
     text = str(name)[:200]
-    meant = _meanings(text)
-    functions = [each for each in meant if each.startswith("arrays.")]
     offered = [each for each in known if text[:1] == "_" or each[:1] != "_"]
-    return did_you_mean(name, [*offered, *functions], spell, meant)
+    return did_you_mean(
+        name, offered + functions_known_as(text), spell, _meanings(text)
+    )

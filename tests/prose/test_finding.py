@@ -113,6 +113,7 @@ def test_show_leads_from_a_method_to_the_familiar_op():
     page = run("show", "stack").stdout
     assert page.startswith("Stack ")
     assert "For stack as in TensorFlow's Python or NumPy, see\n  Pack: " in page
+    assert "  arrays.sort: `x`, sorted" in run("show", "sort").stdout
     assert run("show", "np.stack").stdout.startswith("Pack ")
 
 
