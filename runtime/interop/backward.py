@@ -91,7 +91,7 @@ def refusal(message: str, inputs: Tensors) -> Backward:
     def build(ops: Ops, sources: list[Output[Any]], weights: _Outputs) -> _Outputs:
         after = ops.with_control_dependencies([ops.assert_(False, [message])])
         return [
-            after.zeros_like(x) if kind_of(x.dtype) in ("float", "complex") else None
+            after.zeros_like(x).y if kind_of(x.dtype) in ("float", "complex") else None
             for x in sources
         ]
 

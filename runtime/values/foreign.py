@@ -18,7 +18,7 @@ class ForeignShape(Protocol):
 
 
 class ForeignTensor(Protocol):
-    """A `tf.Tensor` or a `tf.Variable`. No operand matches it, for the sake of its shape."""
+    """A `tf.Tensor` or a `tf.Variable`. An operand does not match, as its shape differs."""
 
     @property
     def shape(self) -> ForeignShape: ...
@@ -37,7 +37,7 @@ def adopted(value: Any) -> Any:
 
 
 def _remembered(test: Callable[[type], bool]) -> Callable[[type], bool]:
-    """Every literal meets these tests, and a class is slow to deny having a member."""
+    """Caches a test that every literal goes through, since a failing `hasattr` is slow."""
     return functools.lru_cache(maxsize=256)(test)
 
 
