@@ -76,7 +76,7 @@ def test_introspection_shows_the_real_signature(ops):
     for subject in MatMul, ops.mat_mul:
         page = pydoc.plain(pydoc.render_doc(subject))
         assert "transpose_a: 'bool' = False" in page
-        assert "transpose_a: A bool. Default: False." in page
+        assert "transpose_a: Whether " in page
         assert "raw_ops/MatMul" in page
 
 
@@ -152,8 +152,8 @@ def test_a_placeholders_value_is_the_placeholder():
 
 def test_docstrings_read_plainly():
     source = inspect.getsource(opsmith.ops.MapDataset)
-    assert 'metadata: A string. Default: "".' in source
-    assert "output_types: A list of 1 or more dtypes." in source
+    assert "input_dataset: The dataset to read." in source
+    assert "If None, it follows from the inputs." in source and "\\" not in source
 
 
 def test_errors_point_past_the_generated_code(tmp_path):
