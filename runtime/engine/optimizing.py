@@ -180,7 +180,7 @@ def _copy_program(
     graph.import_nodes(_encode(mirror, names, feeds), {})
     run_call = RunCall(
         graph,
-        [((name, 0), tensor.dtype) for tensor, name in feeds.items()],
+        [((_raw(name), 0), tensor.dtype) for tensor, name in feeds.items()],
         [((names[x.op], x.index), x.dtype) for x in fetched],
     )
     session = native.new_side_session(graph)
@@ -198,12 +198,14 @@ def _encode(
     mirror: GraphMirror, names: dict[Operation, str], feeds: dict[Output[Any], str]
 ) -> bytes:
     """A GraphDef of the ops under these names, with a placeholder for each feed."""
-    graph_def = GraphDef(
-        node=[
-            new_node(name, "Placeholder", dtype=x.dtype, shape=mirror.shape_of(x))
-            for x, name in feeds.items()
-        ]
-    )
+    graph_def = GraphDef()
+    for x, name in feeds.items():
+        # Grappler does more if it knows shapes, but it never trusts a fed placeholder's.
+        raw, shape = _raw(name), mirror.shape_of(x)
+        graph_def.node.append(new_node(raw, "Placeholder", dtype=x.dtype))
+        graph_def.node.append(
+            new_node(name, "EnsureShape", raw, T=x.dtype, shape=shape)
+        )
     # What waits for a fed placeholder waits for its feed.
     awaited = names | {x.op: feeds[x] for x in feeds if x.op.type == "Placeholder"}
     for op, name in names.items():
@@ -213,6 +215,10 @@ def _encode(
         node.attr.pop(COLOCATION_ATTR, None)
         graph_def.node.append(node)
     return graph_def.SerializeToString()
+
+
+def _raw(feed: str) -> str:
+    return f"raw_{feed}"
 
 
 def _agree(new: NDArray[Any], old: NDArray[Any]) -> bool:
