@@ -11,7 +11,11 @@ from benchmarks.measuring import Result, python
 
 COMMIT = "65940ac"
 ROUNDS = 5
-_FOLDERS = {"runtime": "opsmith", "generated": "opsmith/ops"}
+_FOLDERS = {
+    "runtime": "opsmith",
+    "generated": "opsmith/ops",
+    "ops_registry": "opsmith/ops_registry",
+}
 _TARGETS = {
     "ops.add_v2(x, x)": 1.4,
     "x * 0.5": 2.5,

@@ -327,9 +327,7 @@ class Composite(Operand[D]):
         self.op = output.op
         self.dtype = output.dtype
 
-    @property
-    def _output(self) -> Output[D]:
-        return self.output
+    _output: Any = property(attrgetter("output"))  # It takes no Python call.
 
     @property
     def _tensor(self) -> object:

@@ -1,7 +1,6 @@
 """Runs each op at once, as it is built."""
 
 import dataclasses
-import functools
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -32,7 +31,7 @@ from opsmith.errors import EngineError, OpsmithTypeError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
 from opsmith.locations import Location, user_location
 from opsmith.protos.messages import ConfigProto, NodeDef
-from opsmith.protos.name_table import NameTable, check_name
+from opsmith.protos.name_table import NameTable, note_valid, valid_names
 from opsmith.values.attr_specs import CACHE_SIZE
 from opsmith.values.dtypes import DType, kind_of
 from opsmith.values.tensors import tensor_from_proto
@@ -207,12 +206,10 @@ class _RepeatableNames(NameTable):
     __slots__ = ()
 
     def claim(self, prefix: str, name: str) -> str:
-        is_known = type(name) is str
-        self.latest = path = prefix + (_known_name if is_known else check_name)(name)
+        if type(name) is not str or name not in valid_names:
+            note_valid(name)
+        self.latest = path = prefix + name
         return path
 
     def reserve(self, path: str) -> None:
         pass
-
-
-_known_name = functools.lru_cache(maxsize=CACHE_SIZE)(check_name)

@@ -9,7 +9,7 @@ _PART = r"[A-Za-z0-9.][A-Za-z0-9_.\-]*"
 is_name = re.compile(_PART).fullmatch
 
 _MAX_VALID_NAMES = 2048
-_valid_names: set[str] = set()
+valid_names: set[str] = set()
 """Those that were checked lately. A few, such as `Const`, name most ops."""
 
 
@@ -21,10 +21,11 @@ def check_name(name: object) -> str:
     return name
 
 
-def _note_valid(name: str) -> None:
-    if len(_valid_names) >= _MAX_VALID_NAMES:
-        _valid_names.clear()
-    _valid_names.add(check_name(name))
+def note_valid(name: str) -> None:
+    """Raises, or adds the name to `valid_names`."""
+    if len(valid_names) >= _MAX_VALID_NAMES:
+        valid_names.clear()
+    valid_names.add(check_name(name))
 
 
 def check_path(path: object) -> str:
@@ -54,8 +55,8 @@ class NameTable:
             check_name(name)
             raise
         suffix = taken.get(path)
-        if name not in _valid_names and (suffix is None or "/" in name):
-            _note_valid(name)
+        if name not in valid_names and (suffix is None or "/" in name):
+            note_valid(name)
         if suffix is not None:
             while (unique := f"{path}_{suffix}") in taken:
                 suffix += 1
