@@ -173,6 +173,61 @@ def test_a_call_that_declares_too_few_results():
     """)
 
 
+CALL_CHAIN = """
+    from google.protobuf import text_format
+    from opsmith.protos.messages import GraphDef
+
+    FLOAT = "value { list { type: DT_FLOAT } }"
+
+    def call(name, is_direct):
+        return f'op: "{name}" input: "x"' if is_direct else (
+            f'op: "PartitionedCall" input: "x" attr {{ key: "Tin" {FLOAT} }} '
+            f'attr {{ key: "Tout" {FLOAT} }} '
+            f'attr {{ key: "f" value {{ func {{ name: "{name}" }} }} }}'
+        )
+
+    def chain(callees, is_direct=True):
+        # Function f<n> calls f<callees[n]>, or gives its argument for None.
+        text = ""
+        for number, callee in enumerate(callees):
+            result, node = "x", ""
+            if callee is not None:
+                result = "r:y:0" if is_direct else "r:output:0"
+                node = f'node_def {{ name: "r" {call(f"f{callee}", is_direct)} }}'
+            text += f'''function {{
+                signature {{
+                    name: "f{number}" input_arg {{ name: "x" type: DT_FLOAT }}
+                    output_arg {{ name: "y" type: DT_FLOAT }} }}
+                {node} ret {{ key: "y" value: "{result}" }} }}'''
+        text = f'''
+            versions {{ producer: 1000 }} library {{ {text} }}
+            node {{ name: "x" op: "Placeholder"
+                attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
+            node {{ name: "y" {call("f0", is_direct)} }}'''
+        return Graph.load(text_format.Parse(text, GraphDef()).SerializeToString())
+"""
+
+
+def test_a_function_that_always_calls_itself():
+    survives(CALL_CHAIN + """
+    for callees in [0], [1, 2, 1]:
+        for is_direct in True, False:
+            graph, saying = chain(callees, is_direct), f"'f{callees[-1]}' calls itself"
+            session = Session(graph)
+            raises(OpsmithValueError, lambda: graph.output("y").shape, saying=saying)
+            raises(OpsmithValueError, session.run, "y", {"x": 1}, saying=saying)
+            assert session.run(-graph.output("x"), {"x": 1}) == -1
+    """)
+
+
+def test_calls_too_deep_for_shape_inference():
+    survives(CALL_CHAIN + """
+    assert chain([*range(1, 3000), None]).output("y").shape.rank is None
+    y = chain([*range(1, 10_000), None]).output("y")
+    raises(OpsmithValueError, lambda: y.shape, saying="10,000 deep, over the limit of 3,000")
+    """)
+
+
 def test_use_after_close():
     survives("""
         x = ops.constant(1)
