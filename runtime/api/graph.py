@@ -20,6 +20,7 @@ from opsmith.graphs.exporting import to_graph_def
 from opsmith.graphs.graph import Mirror, OpGraph
 from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef
 from opsmith.protos.parsing import M, as_message
+from opsmith.slicing import fixed_slice
 
 if TYPE_CHECKING:
     from opsmith.graphs.collections import VariableStore
@@ -224,18 +225,12 @@ class _HigherLayers:
 
         complete(draft)
 
-    @functools.cached_property
-    def index(self) -> Callable[[Operand[Any], object], Output[Any]]:
-        from opsmith.slicing import fixed_slice
+    def index(self, x: Operand[Any], key: object) -> Output[Any]:
+        if (sliced := fixed_slice(x, key)) is not None:
+            return sliced
+        from opsmith.arrays.indexing import index
 
-        def index(x: Operand[Any], key: object) -> Output[Any]:
-            if (sliced := fixed_slice(x, key)) is not None:
-                return sliced
-            from opsmith.arrays import indexing
-
-            return indexing.index(x, key)
-
-        return index
+        return index(x, key)
 
     def variable_store(self) -> "VariableStore":
         from opsmith.state.object_graph import VARIABLE_STORE

@@ -1,12 +1,13 @@
 """The short ways of building an op give what the general way gives, errors included."""
 
+import pickle
 import random
 
 import numpy as np
 import pytest
 
 from opsmith import Eager, Graph, ResourceVariable
-from opsmith.arrays import indexing
+from opsmith.api import graph as graph_api
 from opsmith.core import builder, scope
 from opsmith.errors import OpsmithError
 from opsmith.ops import Ops
@@ -126,7 +127,7 @@ def close_short_paths(monkeypatch):
     monkeypatch.setattr(builder, "simple_kind", lambda value: None)
     monkeypatch.setattr(literals, "simple_dtype", lambda value: None)
     monkeypatch.setattr(literals, "_ARRAY_KINDS", {})
-    monkeypatch.setattr(indexing, "fixed_slice", lambda x, key: None)
+    monkeypatch.setattr(graph_api, "fixed_slice", lambda x, key: None)
 
 
 @pytest.mark.parametrize(("env", "seed"), [(Graph, 0), (Graph, 1), (Eager, 2)])
@@ -166,3 +167,10 @@ def test_a_scope_that_overrides_a_hook_sees_operators_and_constants(hook):
     for _ in range(2):
         x = x + x
     assert len(calls) == 3
+
+
+def test_a_loaded_graph_can_be_pickled_after_any_graph_was_sliced():
+    source = Graph()
+    Ops(source).constant([1.0, 2.0])[0]
+    loaded = pickle.loads(pickle.dumps(Graph.load(source.to_graph_def())))
+    assert loaded.to_graph_def() == source.to_graph_def()
