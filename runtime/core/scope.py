@@ -43,7 +43,8 @@ class Scope:
     _controls: tuple[Operation, ...]
     _is_init: bool
     _is_bare: bool
-    """Whether it gives ops only a name, and overrides no hook, so that ops can skip those."""
+    """Whether it gives an op only a name, and neither it nor `env` overrides a hook.
+    Building then need not call the hooks."""
     _is_fixed: ClassVar[bool] = False
 
     def __init__(self, env: "Environment | Scope") -> None:
@@ -57,8 +58,10 @@ class Scope:
             self._device, self._controls, self._is_init = "", (), False
         else:
             raise OpsmithTypeError(f"expected a Graph, Eager or Scope, not {env!r:.60}")
-        self._is_bare = _hooks_of(type(self)) == _PLAIN_HOOKS and not (
-            self._device or self._controls or self._is_init
+        self._is_bare = (
+            not (self._device or self._controls or self._is_init)
+            and _hooks_of(type(self)) == _PLAIN_HOOKS
+            and getattr(self.env.op_builder, "__func__", None) is _PLAIN_OP_BUILDER
         )
 
     @property
@@ -184,8 +187,11 @@ class Scope:
         return f"<{type(self).__name__} of {self.env!r}{shown}>"
 
 
-_hooks_of = attrgetter("make_op_name", "op_builder", "apply", "on_op_created")
-_PLAIN_HOOKS = _hooks_of(Scope)
+# `__dictoffset__` differs for a class whose instances could have hooks of their own.
+_hooks_of = attrgetter(
+    "make_op_name", "op_builder", "apply", "on_op_created", "__dictoffset__"
+)
+_PLAIN_HOOKS, _PLAIN_OP_BUILDER = _hooks_of(Scope), Environment.op_builder
 
 
 def _operations(ops: object) -> Iterable[Operation]:
