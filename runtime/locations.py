@@ -32,8 +32,8 @@ _OURS, _INSTALLED, _USERS = "ours", "installed", "user's"
 _hidden_packages = {"opsmith", "contextlib"}  # contextlib runs our `with` blocks.
 _kinds: dict[str, str] = {}
 """Whose code each file holds."""
-_latest: dict[int, Location] = {}
-"""The newest location for each offset of an innermost call."""
+_latest: dict[int, tuple[list[Any], list[str], Location]] = {}
+"""The newest calls, their files and their location, by the innermost call's offset."""
 
 
 def hide_package(name: str) -> None:
@@ -50,11 +50,13 @@ def user_location() -> Location | None:
     """
     frame: FrameType | None = sys._getframe(3)
     calls: list[Any] = []
+    files: list[str] = []  # Code objects can be equal although their files differ.
     has_users = False
     while frame is not None:
         code = frame.f_code
+        file = code.co_filename
         try:
-            kind = _kinds[code.co_filename]
+            kind = _kinds[file]
         except KeyError:
             kind = _classify(frame)
         if kind is not _OURS:
@@ -64,6 +66,7 @@ def user_location() -> Location | None:
                 break
             calls.append(code)
             calls.append(frame.f_lasti)
+            files.append(file)
             if len(calls) == _MAX_ITEMS:
                 break
         frame = frame.f_back
@@ -72,12 +75,13 @@ def user_location() -> Location | None:
     if forward := forward_op.get():
         return *calls, forward
     # The turns of a loop share one tuple, which spares memory and the collector.
-    location, latest = tuple(calls), _latest.get(calls[1])
-    if location == latest and calls[0] is latest[0]:
-        return latest
+    latest = _latest.get(calls[1])
+    if latest is not None and calls == latest[0] and files == latest[1]:
+        return latest[2]
     if len(_latest) >= _MAX_LATEST:
         _latest.clear()
-    _latest[calls[1]] = location
+    location = tuple(calls)
+    _latest[calls[1]] = calls, files, location
     return location
 
 

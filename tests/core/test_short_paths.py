@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from opsmith import Eager, Graph, ResourceVariable
+from opsmith import Eager, Graph, ResourceVariable, Session
 from opsmith.api import graph as graph_api
 from opsmith.core import builder, scope
 from opsmith.errors import OpsmithError
@@ -163,7 +163,7 @@ def test_a_scope_that_overrides_a_hook_sees_operators_and_constants(hook):
         calls.append(argument)
         return getattr(Ops, hook)(self, argument)
 
-    x = type("Spying", (Ops,), {hook: spy})(Graph()).constant(1.0)
+    x = type("Spying", (Ops,), {hook: spy, "__slots__": ()})(Graph()).constant(1.0)
     for _ in range(2):
         x = x + x
     assert len(calls) == 3
@@ -174,3 +174,48 @@ def test_a_loaded_graph_can_be_pickled_after_any_graph_was_sliced():
     Ops(source).constant([1.0, 2.0])[0]
     loaded = pickle.loads(pickle.dumps(Graph.load(source.to_graph_def())))
     assert loaded.to_graph_def() == source.to_graph_def()
+
+
+def test_a_hook_that_is_set_on_one_scope_sees_every_op():
+    class Recording(Ops):
+        def __init__(self, env):
+            super().__init__(env)
+            self.made = []
+            self.on_op_created = self.made.append
+
+    ops = Recording(Graph())
+    x = ops.constant(1.0)
+    ops.neg(x + x + x)
+    assert [op.type for op in ops.made] == ["Const", "AddV2", "AddV2", "Neg"]
+
+
+@pytest.mark.parametrize("base", [Graph, Eager])
+def test_an_environment_that_overrides_op_builder_sees_operators(base):
+    types = []
+
+    class Spying(base):
+        def op_builder(self, type, name, scope=None):
+            types.append(type)
+            return super().op_builder(type, name, scope)
+
+    x = Ops(Spying()).with_sub_scope("inner").constant(1.0)
+    _ = -(x + x + x) * 2
+    assert types == ["AddV2", "AddV2", "Neg", "Mul"]
+
+
+def test_an_error_names_the_right_one_of_two_files_with_equal_code():
+    def layer():
+        return ops.placeholder(dtypes.Float32)
+
+    ops = Ops(Graph())
+    for file in "first.py", "second.py":
+        names = {"layer": layer}
+        exec(compile("x = layer()", file, "exec"), names)
+        refusal = pytest.raises(OpsmithError, match=f"from {file}:1")
+        with Session(ops.env) as session, refusal:
+            session.run(names["x"])
+
+
+@pytest.mark.parametrize("env", [Graph, Eager])
+def test_ordinary_scopes_take_the_short_paths(env):
+    assert Ops(env()).with_sub_scope("inner")._is_bare
