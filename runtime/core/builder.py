@@ -158,7 +158,10 @@ class OperationBuilder:
         return self._add(inputs, form, b"")
 
     def _build_with_literals(self, inputs: list[Any], kinds: Hashable) -> Operation:
-        """Does what `_build_with_helpers` would, and leaves bad literals to it."""
+        """Does what `_build_with_helpers` would, from the typing remembered for `kinds`.
+
+        It leaves a literal that does not fit to that method, which words the error.
+        """
         target, typings = self._env._target, self._schema.typings
         try:
             if (typing := typings.get(kinds)) is None and kinds not in typings:

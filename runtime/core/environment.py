@@ -122,7 +122,7 @@ class BuildTarget(abc.ABC):
         if scope is not None and not scope._is_bare:
             builder = OperationBuilder(self.env, schema, name, scope)
             return builder._build_constant(dtype, value).outputs[0]
-        # A third of all ops are these, and a builder would have nothing to add.
+        # A third of all ops are constants, and a builder would have nothing to add.
         form, location = constant_form(schema, dtype), location or user_location()
         return self.add_op((form, name, (), (), "", value, scope, location)).outputs[0]
 

@@ -149,5 +149,6 @@ def settle_form(
 
 @functools.lru_cache(maxsize=CACHE_SIZE)
 def constant_form(schema: OpSchema, dtype: type[DType]) -> OpForm:
-    key = (schema.attrs["dtype"].encode(dtype),)  # The builder finds it under this.
+    # This is the builder's key too, so constants share a form however they are made.
+    key = (schema.attrs["dtype"].encode(dtype),)
     return schema.forms.setdefault(key, settle_form(schema, [], key))

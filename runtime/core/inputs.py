@@ -31,7 +31,8 @@ from opsmith.wording import relabelled
 if TYPE_CHECKING:
     from opsmith.core.scope import Scope
 
-# A simple literal fits one of these whatever its value, or else never does.
+# A literal takes its attr's default dtype if it fits. With these defaults, or none (0),
+# the literal's kind decides that. With a narrower one, such as uint8, its value does.
 _WIDE_DEFAULTS = {
     0,
     *(x.number for x in (dtypes.Int32, dtypes.Int64, dtypes.Float32, dtypes.Float64)),
@@ -107,7 +108,7 @@ class Typing:
     literals: list[tuple[int, type[DType], str]]
     """The place among all inputs, the dtype and the constant's name, for each literal."""
     type_attrs: frozenset[str]
-    """It does not hold for an op that is given one of these."""
+    """The inputs' type attrs. An op that sets one itself must be typed anew."""
 
 
 def find_typing(schema: OpSchema, args: Sequence[Any]) -> Typing | None:

@@ -327,7 +327,7 @@ class Composite(Operand[D]):
         self.op = output.op
         self.dtype = output.dtype
 
-    _output: Any = property(attrgetter("output"))  # It takes no Python call.
+    _output: Any = property(attrgetter("output"))  # Faster than a method.
 
     @property
     def _tensor(self) -> object:

@@ -89,23 +89,26 @@ def build(scope: "Scope", op_type: str, *inputs: Any, **attrs: object) -> "Outpu
 
 
 def apply(symbol: str, *values: Any) -> "Output[Any]":
+    """Builds the op of an operator, on one or two values of which one is an operand."""
     x, y = values[0], values[-1]
     first = x if hasattr(x, "_is_lazy") else y
     op_type = _OPS_FOR_KIND.get((symbol, kind_of(first.dtype))) or _OPS[symbol]
     scope: Scope | None = first.op._scope
-    is_elsewhere = traced_body.get() or preferred_scope.get() is not None
-    is_usual = True
-    if scope is None or is_elsewhere or not scope._is_bare or scope._op_name:
-        scope, is_usual = scope_for([*filter(is_operand, values)]), False
+    is_redirected = traced_body.get() or preferred_scope.get() is not None
+    is_bare = True
+    if scope is None or is_redirected or not scope._is_bare or scope._op_name:
+        scope, is_bare = scope_for([*filter(is_operand, values)]), False
     env = scope.env
     if op_type in _OLDER_OPS and op_type not in env.registry.op_defs:
         op_type = _OLDER_OPS[op_type]
-    if not is_usual:
+    if not is_bare:
         return build(scope, op_type, *values)
+    # The rest does what `build` would, without the calls that a bare scope can spare.
     target = env._target
     name, schema = target.names.claim(scope._prefix, op_type), target.schema(op_type)
     if first is x and hasattr(y, "_is_lazy") and len(values) == 2:
-        # An op like an earlier one, on two tensors that are at hand, needs no builder.
+        # If `env` has both tensors and their dtypes have passed before, nothing is
+        # left for a builder to check.
         form = schema.forms.get((x.dtype, y.dtype))
         if (
             form is not None

@@ -186,7 +186,7 @@ class GraphMirror:
         forms = set(map(form_of, ops))
         has_loops = any(form.schema.name in MERGES for form in forms)
         for op in filter(back_edges, ops) if has_loops else ():
-            if len(op.inputs) - len(back_edges(op)) > 1:  # The importer would abort.
+            if len(op.inputs) - len(back_edges(op)) > 1:  # TensorFlow would abort.
                 raise OpsmithValueError(
                     f"{label_of(op)}: it closes a loop, so it can have only one input "
                     "that is not from a NextIteration"

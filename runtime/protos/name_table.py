@@ -10,7 +10,7 @@ is_name = re.compile(_PART).fullmatch
 
 _MAX_VALID_NAMES = 2048
 valid_names: set[str] = set()
-"""Those that were checked lately. A few, such as `Const`, name most ops."""
+"""Names that passed `check_name` lately. A few, such as `Const`, name most ops."""
 
 
 def check_name(name: object) -> str:
@@ -55,6 +55,7 @@ class NameTable:
             check_name(name)
             raise
         suffix = taken.get(path)
+        # A name that was accepted before needs no check, unless it came as a whole path.
         if name not in valid_names and (suffix is None or "/" in name):
             note_valid(name)
         if suffix is not None:

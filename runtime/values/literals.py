@@ -43,7 +43,7 @@ _ROOMY_DTYPES: dict[type[DType] | None, set[type[DType]]] = {
     dtypes.Float32: {dtypes.Float32, dtypes.Float64},
     None: set(),
 }
-"""The dtypes that take every literal of a `simple_dtype`."""
+"""For each result of `simple_dtype`, the dtypes that all such literals fit."""
 _SIMPLE_KINDS: dict[object, str] = {dtypes.Int32: "int", dtypes.Float32: "float"}
 _ARRAY_KINDS = {np.dtype(x): x for x in ("int32", "int64", "float32", "float64")}
 
@@ -157,8 +157,10 @@ def simple_dtype(value: Any) -> type[DType] | None:
 
 
 def simple_kind(value: object) -> str | None:
-    """A word for a simple literal or an array of numbers. Its dtype as an input
-    depends on this word alone, unless the op's default is a narrow one."""
+    """`int` or `float` for a simple literal, a common array's dtype name, or else None.
+
+    Inputs of one kind get the same dtype, so the builder remembers dtypes by kind.
+    """
     if type(value) is np.ndarray:
         return _ARRAY_KINDS.get(value.dtype)
     return _SIMPLE_KINDS.get(simple_dtype(value))
