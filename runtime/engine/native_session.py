@@ -29,7 +29,7 @@ from opsmith.errors import (
     OpsmithValueError,
 )
 from opsmith.graphs.walking import ancestors, in_graph_order, walk
-from opsmith.protos.messages import ConfigProto, RunOptions
+from opsmith.protos.messages import ConfigProto, RewriterConfig, RunOptions
 from opsmith.protos.op_kinds import PLACEHOLDERS
 from opsmith.protos.parsing import copy_of
 
@@ -172,6 +172,10 @@ class NativeSession:
         """A session with Grappler, on a graph that is complete. It closes with this one."""
         config = copy_of(self._config)
         config.graph_options.place_pruned_graph = False
+        # These rewrites change more than rounding: `not x < y` becomes `x >= y`.
+        config.graph_options.rewrite_options.arithmetic_optimization = (
+            RewriterConfig.OFF
+        )
         config.experimental.optimize_for_static_graph = True  # It saves memory.
         pointer = _new_session(graph, config)
         call(lib.TF_ExtendSession, pointer)

@@ -25,7 +25,7 @@ from opsmith.protos.op_kinds import FLOW_OPS, UNSPECIFIED_VALUES
 from opsmith.protos.parsing import copy_of, without_fields
 from opsmith.values.dtypes import BFloat16, Float16, Float32, Float64
 
-_CHECKED_DTYPES = {Float16, BFloat16, Float32, Float64}
+CHECKED_DTYPES = {Float16, BFloat16, Float32, Float64}
 _FAILURE = re.compile(r"opsmith check (\d+) : Tensor had (Inf and NaN|Inf|NaN)")
 _FOUND = {"NaN": "a NaN", "Inf": "an infinity", "Inf and NaN": "a NaN and an infinity"}
 
@@ -33,7 +33,7 @@ _FOUND = {"NaN": "a NaN", "Inf": "an infinity", "Inf and NaN": "a NaN and an inf
 def is_checked(output: Output[Any]) -> bool:
     """TensorFlow 1's control flow only hands tensors on, and its edges must stay."""
     return (
-        output.dtype in _CHECKED_DTYPES
+        output.dtype in CHECKED_DTYPES
         and output.op.type not in FLOW_OPS
         and not is_ref(output)
         and not UNSPECIFIED_VALUES(f"{output.op.type}:{_argument_of(output)}")

@@ -7,7 +7,6 @@ the copy fails or gives other results, the program itself can run in its place.
 
 import ctypes
 import dataclasses
-import itertools
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -24,25 +23,40 @@ from opsmith.engine.helper_nodes import new_node
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.native_graph import NativeGraph
 from opsmith.engine.native_session import NativeSession, Program
+from opsmith.engine.numerics import CHECKED_DTYPES
 from opsmith.engine.run_calls import RunCall
 from opsmith.engine.waiting import Pace
 from opsmith.errors import DeadlineExceededError, EngineError, OpsmithError
 from opsmith.graphs.copying import renamed_node
+from opsmith.graphs.walking import consumers, walk
 from opsmith.protos.messages import GraphDef
-from opsmith.protos.op_kinds import COLOCATION_ATTR, HIDES_STATE
+from opsmith.protos.op_kinds import COLOCATION_ATTR, HIDES_STATE, PLACEHOLDERS
 
 Arrays: TypeAlias = list[NDArray[Any]]
 Tensors: TypeAlias = Sequence[Output[Any]]
+_Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 Run: TypeAlias = Callable[[Program, Arrays, float | None], Arrays]
 
 # A count, unlike a time, makes results change at the same run in every process.
-PLAIN_RUNS = 5
+_PLAIN_RUNS = 5
+_MOST_SHAPES = 1024
 
 # Grappler gains by merging weights and other ops into these.
 _GAINS = re.compile(r"Conv[23]D|DepthwiseConv2dNative|(Batch)?MatMul(V[23])?").fullmatch
-_CHECKS = "Assert", "CheckNumerics", "CheckNumericsV2"
 _FEWEST_BYTES = 100_000
 _MOST_OPS = 8_000  # Grappler's time grows faster than the graph.
+
+# A ReLU that is merged into the op before it gives 0 for a NaN.
+_HIDE_NAN = "Relu", "Relu6"
+_SEEKS_NAN = re.compile(r"CheckNumerics(V2)?|Is(Nan|Inf|Finite)").fullmatch
+# These give a NaN or an infinity for some ordinary value of their last input.
+_DIVIDES = re.compile(r"(Real|Floor|Truncate)?(Div|Mod)|Xdivy|Xlog(1p)?y").fullmatch
+# These do so for some ordinary value of any input.
+_MAKES_NAN = re.compile(
+    r"Log(1p)?|Sqrt|Rsqrt|Reciprocal|Inv|Pow|Exp(m1)?|(Sin|Cos)h|Acosh?|Asin|Atanh"
+    r"|(Log)?Softmax|Lgamma|Digamma|Erfinv|Ndtri|Cholesky"
+    r"|Bitcast|StringToNumber|Decode\w+|Parse\w+"
+).fullmatch
 
 # TensorFlow keeps a copy's weights about four times over, so a session has a budget.
 _MOST_COPIES = 4
@@ -62,7 +76,7 @@ class Optimizer:
         native = self._native
         if program.may_wait or program.has_functions or program.targets:
             return native.run
-        # An edit renames the nodes that it affects, and so gives their programs new keys.
+        # An edit renames the nodes that it affects, so no key leads to a stale copy.
         key = tuple(program.feeds), tuple(program.fetches)
         if key not in self._frozen:
             ops = native.running(program.ops, program.feeds)
@@ -89,61 +103,89 @@ class _Budget:
 
 
 class _FrozenProgram:
-    """Counts a program's runs, and then runs a copy of it."""
+    """Counts a program's runs, and then runs a copy of it.
+
+    Merged kernels check shapes less strictly, and some are wrong for empty tensors. So
+    the copy gets only those shapes of feeds for which it has agreed with the program.
+    """
 
     def __init__(
         self, native: NativeSession, budget: _Budget, subgraph: _Subgraph
     ) -> None:
         self._native, self._budget, self._subgraph = native, budget, subgraph
-        self._runs = itertools.count(1)
-        self._is_settled = False
+        self._runs: dict[_Shapes, int] = {}
+        self._chosen: dict[_Shapes, Program | None] = {}
+        """The copy where it has agreed, and None where it has not."""
         self._copy: Program | None = None
+        self._is_settled = False
 
     def run(self, program: Program, arrays: Arrays, timeout: float | None) -> Arrays:
-        native = self._native
-        if self._copy is not None:
+        native, shapes = self._native, tuple([array.shape for array in arrays])
+        if (copy := self._chosen.get(shapes)) is not None:
             try:
-                return native.run(self._copy, arrays, timeout)
+                return native.run(copy, arrays, timeout)
             except DeadlineExceededError:
                 raise
             except EngineError:
                 if native.is_closed:
                     raise
-            # Grappler has merged and renamed ops, so only the program can name the cause.
+            # Only the program can name the op at fault, or carry a NaN to the results.
             return native.run(program, arrays, timeout)
         results = native.run(program, arrays, timeout)
+        is_open = not self._is_settled and shapes not in self._chosen
         # No timeout can cut Grappler short, so a run that has one does not start it.
-        if not self._is_settled and next(self._runs) >= PLAIN_RUNS and timeout is None:
-            self._settle(program, arrays, results)
+        if is_open and self._count(shapes) >= _PLAIN_RUNS and timeout is None:
+            self._choose(program, shapes, arrays, results)
         return results
 
-    def _settle(self, program: Program, arrays: Arrays, results: Arrays) -> None:
-        """Decides on a copy for good, unless another thread is copying or Ctrl-C comes."""
-        budget, size = self._budget, _size_of_weights(self._subgraph.ops)
-        if budget.lock.locked():
-            return
-        with budget.lock:
-            if not self._is_settled and budget.copies and size <= budget.size:
-                self._copy = self._checked_copy(program, arrays, results)
-                if self._copy is not None:
-                    budget.copies -= 1
-                    budget.size -= size
-                _return_free_memory()
-            self._is_settled = True
+    def _count(self, shapes: _Shapes) -> int:
+        if len(self._runs) >= _MOST_SHAPES:
+            self._runs.clear()
+        count = self._runs[shapes] = self._runs.get(shapes, 0) + 1
+        return count
 
-    def _checked_copy(
-        self, program: Program, arrays: Arrays, results: Arrays
-    ) -> Program | None:
-        native, copy, agrees = self._native, None, False
+    def _choose(
+        self, program: Program, shapes: _Shapes, arrays: Arrays, results: Arrays
+    ) -> None:
+        """If another thread is copying, or Ctrl-C comes, a later run chooses instead."""
+        if self._budget.lock.locked():
+            return
+        with self._budget.lock:
+            if self._is_settled or shapes in self._chosen:
+                return
+            if self._copy is None:
+                self._make_copy(program, arrays, results)
+                self._chosen[shapes] = self._copy
+            else:
+                agrees = self._agrees(self._copy, arrays, results)
+                self._chosen[shapes] = self._copy if agrees else None
+            self._is_settled = self._copy is None or len(self._chosen) >= _MOST_SHAPES
+
+    def _make_copy(self, program: Program, arrays: Arrays, results: Arrays) -> None:
+        """Keeps the copy only if the budget allows it and it gives these results."""
+        budget, size = self._budget, _size_of_weights(self._subgraph.ops)
+        if not budget.copies or size > budget.size:
+            return
         try:
-            copy = _copy_program(native, program, self._subgraph)
-            agrees = all(map(_agree, native.run(copy, arrays, None), results))
+            copy = _copy_program(self._native, program, self._subgraph)
         except OpsmithError:
-            pass
+            return
+        try:
+            if self._agrees(copy, arrays, results):
+                budget.copies -= 1
+                budget.size -= size
+                self._copy = copy
         finally:
-            if copy is not None and not agrees:
-                native.drop_side_session(copy.side_session)
-        return copy if agrees else None
+            if self._copy is None:
+                self._native.drop_side_session(copy.side_session)
+        del copy  # A dropped copy is freed here, so its memory is returned too.
+        _return_free_memory()
+
+    def _agrees(self, copy: Program, arrays: Arrays, results: Arrays) -> bool:
+        try:
+            return all(map(_is_close, self._native.run(copy, arrays, None), results))
+        except OpsmithError:
+            return False
 
 
 def _is_frozen_model(ops: Sequence[Operation]) -> bool:
@@ -153,14 +195,15 @@ def _is_frozen_model(ops: Sequence[Operation]) -> bool:
     return (
         all(map(_has_no_state, schemas))
         and any(_GAINS(schema.name) for schema in schemas)
+        and not any(_SEEKS_NAN(schema.name) for schema in schemas)
         and _size_of_weights(ops) >= _FEWEST_BYTES
     )
 
 
 def _has_no_state(schema: OpSchema) -> bool:
-    """Nothing is known of a custom op but what it says of itself, so it may have some."""
+    """A custom op may have state that it does not declare. An Assert only says it has."""
     name = schema.name
-    return name in _CHECKS or not (
+    return name == "Assert" or not (
         schema.op_def.is_stateful or HIDES_STATE(name) or name in library_ops
     )
 
@@ -177,7 +220,8 @@ def _copy_program(
     names = {op: f"op{place}" for place, op in enumerate(ops)}
     feeds = {tensor: f"feed{place}" for place, tensor in enumerate(fed)}
     graph = NativeGraph(mirror.versions)
-    graph.import_nodes(_encode(mirror, names, feeds), {})
+    guarded = _nan_sources(subgraph)
+    graph.import_nodes(_encode(mirror, names, feeds, guarded), {})
     run_call = RunCall(
         graph,
         [((_raw(name), 0), tensor.dtype) for tensor, name in feeds.items()],
@@ -194,11 +238,45 @@ def _copy_program(
     )
 
 
+def _nan_sources(subgraph: _Subgraph) -> list[Output[Any]]:
+    """The tensors where a NaN may start that a merged ReLU would hide."""
+    ops, fed = subgraph.ops, set(subgraph.fed)
+
+    def sources(op: Operation) -> list[Operation]:
+        return [x.op for x in op.inputs if x not in fed]
+
+    users = consumers(ops, sources)
+    takes_feeds = [op for op in ops if not fed.isdisjoint(op.inputs)]
+    varying = set(walk(takes_feeds, users.__getitem__))
+
+    def is_source(x: Output[Any]) -> bool:
+        if x in fed:
+            return True
+        # A check on a constant value would keep Grappler from folding it.
+        if _DIVIDES(x.op.type):
+            return (last := x.op.inputs[-1]) in fed or last.op in varying
+        return x.op in varying and bool(_MAKES_NAN(x.op.type))
+
+    before_relus = walk([op for op in ops if op.type in _HIDE_NAN], sources)
+    inputs = dict.fromkeys(x for op in before_relus for x in op.inputs)
+    return [x for x in inputs if is_source(x) and x.dtype in CHECKED_DTYPES]
+
+
 def _encode(
-    mirror: GraphMirror, names: dict[Operation, str], feeds: dict[Output[Any], str]
+    mirror: GraphMirror,
+    names: dict[Operation, str],
+    feeds: dict[Output[Any], str],
+    guarded: Tensors,
 ) -> bytes:
-    """A GraphDef of the ops under these names, with a placeholder for each feed."""
-    graph_def = GraphDef()
+    """A GraphDef of the ops under these names, with a placeholder for each feed.
+
+    A run of it fails if one of the `guarded` tensors has a NaN or an infinity.
+    """
+    graph_def, replaced = GraphDef(), dict(feeds)
+
+    def source(x: Output[Any]) -> str:
+        return replaced.get(x) or f"{names[x.op]}:{x.index}"
+
     for x, name in feeds.items():
         # Grappler does more if it knows shapes, but it never trusts a fed placeholder's.
         raw, shape = _raw(name), mirror.shape_of(x)
@@ -206,10 +284,16 @@ def _encode(
         graph_def.node.append(
             new_node(name, "EnsureShape", raw, T=x.dtype, shape=shape)
         )
+    for place, x in enumerate(guarded):
+        name = f"guard{place}"
+        graph_def.node.append(
+            new_node(name, "CheckNumerics", source(x), T=x.dtype, message=name)
+        )
+        replaced[x] = name
     # What waits for a fed placeholder waits for its feed.
-    awaited = names | {x.op: feeds[x] for x in feeds if x.op.type == "Placeholder"}
+    awaited = names | {x.op: feeds[x] for x in feeds if x.op.type in PLACEHOLDERS}
     for op, name in names.items():
-        inputs = [feeds.get(x) or f"{names[x.op]}:{x.index}" for x in op.inputs]
+        inputs = list(map(source, op.inputs))
         inputs += dict.fromkeys(f"^{awaited[x]}" for x in op.control_inputs)
         node = renamed_node(op, name, inputs)
         node.attr.pop(COLOCATION_ATTR, None)
@@ -221,7 +305,7 @@ def _raw(feed: str) -> str:
     return f"raw_{feed}"
 
 
-def _agree(new: NDArray[Any], old: NDArray[Any]) -> bool:
+def _is_close(new: NDArray[Any], old: NDArray[Any]) -> bool:
     """Whether two results differ by no more than rounding: half of their digits."""
     if new.shape != old.shape:
         return False

@@ -91,7 +91,7 @@ def without_fields(message: M, *fields: str) -> M:
 
 
 def without_large_fields(message: M, *fields: str) -> M:
-    """The same, but slower for small fields, since it avoids copying those that it drops."""
+    """Like `without_fields`, but never copies what it drops. It is slower on the rest."""
     if len(UnknownFieldSet(message)):  # Only a whole copy keeps these.
         return without_fields(message, *fields)
     kept = {x.name: value for x, value in message.ListFields() if x.name not in fields}

@@ -56,8 +56,9 @@ class Start:
         graph.loader_ops = self._loader_ops
         saver = FileSaver(graph, "", file_header(graph))
         self._saver = copy_of(meta_graph.saver_def)
-        # A saver that restores doubles would leave the real variables with no value.
-        # One in a function would spend longer in Grappler than on reading the weights.
+        # We read the weights ourselves in two cases. A saver that restores Keras 3's
+        # copies of them would leave the real variables with no value. And a saver that
+        # is a function would spend longer in Grappler than on reading.
         we_read = bool(saver.doubles) or saver.is_plain_function()
         self._read_by_us = [
             with_sources(holder, saver.sources[holder.op])

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from opsmith import Float32, Int32, ResourceVariable, Session
+from opsmith import Float32, Int32, ResourceVariable, Session, String
 from opsmith.engine import optimizing
 from opsmith.engine.native_session import NativeSession
 from opsmith.errors import InvalidArgumentError, OpsmithValueError
@@ -22,6 +22,7 @@ _random = np.random.default_rng(0)
 FILTER = _random.normal(size=(3, 3, 64, 64)).astype(np.float32)
 SCALE = _random.uniform(0.5, 1.5, 64).astype(np.float32)
 IMAGE = _random.normal(size=(1, 4, 4, 64)).astype(np.float32)
+ROW = SCALE[None]
 
 SWITCHES = [False] * 5 + [True] * 3
 STAYS = [False] * 8
@@ -60,6 +61,8 @@ def test_it_then_gives_the_bits_of_a_session_with_grappler(graph, session, x, y)
     config.graph_options.rewrite_options.SetInParent()
     changes(session, y, {x: IMAGE})
     batch = np.concatenate([IMAGE, -IMAGE])
+    assert changes(session, y, {x: batch}) == SWITCHES
+    assert len(session._runner.native._side_sessions) == 1
     with Session(graph, config=config) as other:
         assert np.array_equal(session.run(y, {x: batch}), other.run(y, {x: batch}))
 
@@ -171,6 +174,89 @@ def test_a_copy_that_changes_more_than_rounding_is_dropped(ops, session, x, y):
     rounded = (y + big) + -big
     results = [session.run(rounded, {x: IMAGE}) for _ in range(8)]
     assert all(np.array_equal(each, results[0].round()) for each in results)
+
+
+def dense_relu(ops, x, relu="relu"):
+    """Grappler merges these three ops into one."""
+    product = ops.mat_mul(x, FILTER.reshape(64, -1))
+    return getattr(ops, relu)(ops.bias_add(product, np.tile(SCALE, 9)))
+
+
+def after_warming(session, fetch, x, usual, odd):
+    """What the odd value gives once the usual one has led to a copy."""
+    changes(session, fetch, {x: usual})
+    assert session._runner.native._side_sessions
+    return session.run(fetch, {x: odd})
+
+
+@pytest.mark.parametrize("relu", ["relu", "relu6"])
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_relu_does_not_hide_a_fed_nan(ops, session, relu, odd):
+    x = ops.placeholder(Float32, shape=(1, 64))
+    y = dense_relu(ops, x, relu)
+    assert np.isnan(after_warming(session, y, x, ROW, ROW * odd)).all()
+
+
+@pytest.mark.parametrize(
+    ("prepare", "odd"),
+    [
+        (lambda ops, x: x / ops.max(x, 1), 0 * ROW),
+        (lambda ops, x: ops.log(x), -ROW),
+        (lambda ops, x: ops.sqrt(x - 0.25) / 2.0, -ROW),
+    ],
+)
+def test_a_relu_does_not_hide_a_computed_nan(ops, session, prepare, odd):
+    x = ops.placeholder(Float32, shape=(1, 64))
+    y = dense_relu(ops, prepare(ops, x))
+    assert np.isnan(after_warming(session, y, x, ROW, odd)).all()
+
+
+def test_a_relu_does_not_hide_a_parsed_nan(ops, session):
+    x = ops.placeholder(String, shape=(1, 64))
+    y = dense_relu(ops, ops.string_to_number(x))
+    assert np.isnan(after_warming(session, y, x, [["1"] * 64], [["nan"] * 64])).all()
+
+
+def test_checking_for_a_nan_keeps_a_model_as_it_is(ops, session):
+    x = ops.placeholder(Float32, shape=(1, 64))
+    y = dense_relu(ops, x * 1e30)
+    checked, found = ops.check_numerics(y, "bad"), ops.is_nan(y)
+    for _ in range(8):
+        session.run(checked, {x: ROW}), session.run(found, {x: ROW})
+    assert session.run(found, {x: ROW * 1e30}).all()
+    with pytest.raises(InvalidArgumentError, match="had NaN"):
+        session.run(checked, {x: ROW * 1e30})
+
+
+@pytest.mark.parametrize(
+    ("finish", "odd", "expected"),
+    [
+        (lambda ops, x: ops.logical_not(x < 2.0), [np.nan, 0], [True, False]),
+        (lambda ops, x: ops.log(ops.softmax(x)), [0, 200], [-np.inf, 0]),
+        (lambda ops, x: ops.pow(x, 0.5), [-np.inf, 4], [np.inf, 2]),
+        (lambda ops, x: x * 0.0, [np.nan, 4], [np.nan, 0]),
+    ],
+)
+def test_arithmetic_keeps_its_meaning(ops, session, x, y, finish, odd, expected):
+    pair = ops.placeholder(Float32, shape=(2,))
+    fetches = y, ops.identity(finish(ops, pair))
+    for _ in range(8):
+        session.run(fetches, {x: IMAGE, pair: [1, 2]})
+    assert session._runner.native._side_sessions
+    np.testing.assert_equal(session.run(fetches, {x: IMAGE, pair: odd})[1], expected)
+
+
+def test_other_shapes_give_what_they_did(ops, session, x, y):
+    rows = ops.placeholder(Float32, shape=(None, None))
+    product = ops.mat_mul(rows, rows, transpose_a=True)
+    fetches = y, ops.relu(ops.bias_add(product, SCALE, name="biased"))
+    for _ in range(8):
+        session.run(fetches, {x: IMAGE, rows: ROW})
+    for _ in range(8):
+        _, empty = session.run(fetches, {x: IMAGE, rows: ROW[:0]})
+        assert np.array_equal(empty, np.tile(SCALE, (64, 1)))
+        with pytest.raises(InvalidArgumentError, match="BiasAdd 'biased'"):
+            session.run(fetches, {x: IMAGE, rows: ROW[:, :1]})
 
 
 def test_the_graph_may_grow_and_change(graph, ops, session, x, y):
