@@ -177,6 +177,8 @@ class NativeSession:
             RewriterConfig.OFF
         )
         config.experimental.optimize_for_static_graph = True  # It saves memory.
+        # TensorFlow refuses a second session of the same name.
+        config.experimental.ClearField("session_metadata")
         pointer = _new_session(graph, config)
         call(lib.TF_ExtendSession, pointer)
         self._side_sessions.add(pointer)

@@ -105,8 +105,8 @@ class _Budget:
 class _FrozenProgram:
     """Counts a program's runs, and then runs a copy of it.
 
-    Merged kernels check shapes less strictly, and some are wrong for empty tensors. So
-    the copy gets only those shapes of feeds for which it has agreed with the program.
+    Merged kernels check shapes less strictly. So the copy gets only those shapes of
+    feeds for which it has agreed with the program.
     """
 
     def __init__(
@@ -166,6 +166,8 @@ class _FrozenProgram:
         budget, size = self._budget, _size_of_weights(self._subgraph.ops)
         if not budget.copies or size > budget.size:
             return
+        if any(_may_sum_nothing(self._native.mirror, op) for op in self._subgraph.ops):
+            return
         try:
             copy = _copy_program(self._native, program, self._subgraph)
         except OpsmithError:
@@ -206,6 +208,15 @@ def _has_no_state(schema: OpSchema) -> bool:
     return name == "Assert" or not (
         schema.op_def.is_stateful or HIDES_STATE(name) or name in library_ops
     )
+
+
+def _may_sum_nothing(mirror: GraphMirror, op: Operation) -> bool:
+    """A merged matrix product loses its bias if its inner size turns out to be 0."""
+    if op.type != "MatMul":
+        return False
+    axes = int(not op.get_attr("transpose_a")), int(bool(op.get_attr("transpose_b")))
+    pairs = zip(map(mirror.shape_of, op.inputs), axes, strict=True)
+    return not any(shape.rank == 2 and shape[axis] for shape, axis in pairs)
 
 
 def _size_of_weights(ops: Sequence[Operation]) -> int:

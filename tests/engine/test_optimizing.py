@@ -246,17 +246,33 @@ def test_arithmetic_keeps_its_meaning(ops, session, x, y, finish, odd, expected)
     np.testing.assert_equal(session.run(fetches, {x: IMAGE, pair: odd})[1], expected)
 
 
-def test_other_shapes_give_what_they_did(ops, session, x, y):
+def test_a_wrong_shape_still_fails(ops, session, x, y):
     rows = ops.placeholder(Float32, shape=(None, None))
-    product = ops.mat_mul(rows, rows, transpose_a=True)
-    fetches = y, ops.relu(ops.bias_add(product, SCALE, name="biased"))
+    biased = ops.bias_add(rows, 0 * SCALE, name="biased")
+    fetches = y, ops.neg(biased)
     for _ in range(8):
         session.run(fetches, {x: IMAGE, rows: ROW})
+    assert session._runner.native._side_sessions
     for _ in range(8):
-        _, empty = session.run(fetches, {x: IMAGE, rows: ROW[:0]})
-        assert np.array_equal(empty, np.tile(SCALE, (64, 1)))
         with pytest.raises(InvalidArgumentError, match="BiasAdd 'biased'"):
             session.run(fetches, {x: IMAGE, rows: ROW[:, :1]})
+
+
+def test_a_product_over_no_rows_keeps_its_bias(ops, session, x, y):
+    rows = ops.placeholder(Float32, shape=(None, 64))
+    kept = ops.gather_nd(rows, ops.where(ops.sum(rows, 1) > 0.0))
+    product = ops.mat_mul(kept, kept, transpose_a=True)
+    fetches = y, ops.relu(ops.bias_add(product, SCALE))
+    for _ in range(8):
+        session.run(fetches, {x: IMAGE, rows: ROW})
+    assert (session.run(fetches, {x: IMAGE, rows: -ROW})[1] == SCALE).all()
+
+
+def test_a_named_session_makes_a_copy_quietly(capfd, graph, x, y):
+    config = ConfigProto(experimental={"session_metadata": {"name": "model"}})
+    with Session(graph, config=config) as session:
+        assert changes(session, y, {x: IMAGE}) == SWITCHES
+    assert "same name" not in capfd.readouterr().err
 
 
 def test_the_graph_may_grow_and_change(graph, ops, session, x, y):
