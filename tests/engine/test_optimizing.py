@@ -311,8 +311,13 @@ def during_copying(monkeypatch, action):
 
 def test_after_ctrl_c_the_next_run_makes_the_copy(monkeypatch, session, x, y):
     during_copying(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):
-        changes(session, y, {x: IMAGE})
+    # A background job inherits an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            changes(session, y, {x: IMAGE})
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert changes(session, y, {x: IMAGE}) == [False] + [True] * 7
 
 

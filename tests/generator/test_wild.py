@@ -46,7 +46,10 @@ def test_api_defs(layers, folder):
             assert facts["op"] not in models
             continue
         op_class = getattr(package, facts["op"])
-        assert inspect.getdoc(op_class).startswith(facts["summary"].strip())
+        summary = facts["summary"].strip()
+        for old, new in facts["renames"].items():
+            summary = summary.replace(f"`{old}`", f"`{new}`")
+        assert inspect.getdoc(op_class).startswith(summary)
         parameters = inspect.signature(op_class.create).parameters
         for name in facts["renames"].values():
             assert name in parameters or hasattr(op_class, name)

@@ -194,7 +194,7 @@ def assert_reach_is_tensorflows(op, tmp_path):
     names = {}
     try:
         exec(source, names)
-    except (NameError, SyntaxError, TypeError, ValueError):
+    except (NameError, SyntaxError, TypeError, ValueError, tf.errors.NotFoundError):
         names = {}
     catalog = Catalog(tuple(SourceOp(each, "", library=tmp_path) for each in ops))
     assert out_of_reach(catalog).keys() == {op.name, "Neighbour"} - names.keys()

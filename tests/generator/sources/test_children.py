@@ -32,7 +32,8 @@ def library_that(folder, statements):
 
 def test_the_wheel_has_the_facts_of_the_bundled_registry(wheel):
     bundled = read_sources([])
-    assert wheel.release == bundled.release
+    # A patch release has the same ops.
+    assert wheel.release.split(".")[:2] == bundled.release.split(".")[:2]
     assert wheel.graph_def_version == bundled.graph_def_version
     assert [(without_prose(op.op_def), op.group) for op in wheel.ops] == [
         (without_prose(op.op_def), op.group) for op in bundled.ops
