@@ -1,11 +1,13 @@
 """Finds the user's lines that make an op, cheaply enough to do it for every op."""
 
 import contextlib
+import dataclasses
+import itertools
 import os
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 from opsmith.errors import OpsmithError
@@ -24,22 +26,41 @@ ForwardOp: TypeAlias = tuple[Location | None, str, str]
 forward_op = ContextVar[ForwardOp | None]("forward_op", default=None)
 
 MAX_CALLS = 10
-_MAX_ITEMS = 2 * MAX_CALLS
-_MAX_LATEST = 256
+_MAX_STEPS = 4096
 
 _STANDARD_LIBRARY = os.path.dirname(contextlib.__file__)
-_OURS, _INSTALLED, _USERS = "ours", "installed", "user's"
 _hidden_packages = {"opsmith", "contextlib"}  # contextlib runs our `with` blocks.
-_kinds: dict[str, str] = {}
-"""Whose code each file holds."""
-_latest: dict[int, tuple[list[Any], list[str], Location]] = {}
-"""The newest calls, their files and their location, by the innermost call's offset."""
+_is_ours: dict[str, bool] = {}
+"""By file."""
+
+
+@dataclasses.dataclass(slots=True)
+class _Step:
+    """One call in the tree of all the call chains seen lately.
+
+    Following the tree costs half as much as making a location, and ops that come from
+    the same calls share one tuple.
+    """
+
+    code: CodeType | None
+    location: Location | None
+    """That of the chain up to here."""
+    is_last: bool = False
+    callers: "dict[int | tuple[int, int], _Step]" = dataclasses.field(
+        default_factory=dict
+    )
+    """By the call's offset or, if other code has taken that, by it and the code's id."""
+
+
+_root = _Step(None, None)
+_step_numbers = itertools.count(1)
 
 
 def hide_package(name: str) -> None:
     """Marks a package's code as ours, so that errors point at its callers."""
     _hidden_packages.add(name)
-    _kinds.clear()
+    _is_ours.clear()
+    _root.callers.clear()
 
 
 def user_location() -> Location | None:
@@ -49,51 +70,48 @@ def user_location() -> Location | None:
     functions that users cannot call directly may call it.
     """
     frame: FrameType | None = sys._getframe(3)
-    calls: list[Any] = []
-    files: list[str] = []  # Code objects can be equal although their files differ.
-    has_users = False
-    while frame is not None:
-        code = frame.f_code
-        file = code.co_filename
-        try:
-            kind = _kinds[file]
-        except KeyError:
-            kind = _classify(frame)
-        if kind is not _OURS:
-            if kind is _USERS:
-                has_users = True
-            elif has_users:  # What is left is a test runner, a notebook or the like.
-                break
-            calls.append(code)
-            calls.append(frame.f_lasti)
-            files.append(file)
-            if len(calls) == _MAX_ITEMS:
-                break
+    while frame is not None and _is_ours.get(frame.f_code.co_filename):
         frame = frame.f_back
-    if not calls:
-        return None
-    if forward := forward_op.get():
-        return *calls, forward
-    # The turns of a loop share one tuple, which spares memory and the collector.
-    latest = _latest.get(calls[1])
-    if latest is not None and calls == latest[0] and files == latest[1]:
-        return latest[2]
-    if len(_latest) >= _MAX_LATEST:
-        _latest.clear()
-    location = tuple(calls)
-    _latest[calls[1]] = calls, files, location
-    return location
+    step = _root
+    while frame is not None:
+        caller = step.callers.get(frame.f_lasti)
+        if caller is None or caller.code is not frame.f_code:
+            caller = _caller_of(step, frame)
+        step = caller
+        if step.is_last:
+            break
+        frame = frame.f_back
+    if (forward := forward_op.get()) is None or step.location is None:
+        return step.location
+    return *step.location, forward
 
 
-def _classify(frame: FrameType) -> str:
-    module, path = f"{frame.f_globals.get('__name__')}.", frame.f_code.co_filename
-    if any(module.startswith(f"{name}.") for name in _hidden_packages):
-        kind = _OURS
-    elif path.startswith(("<frozen ", _STANDARD_LIBRARY)) or "-packages" in path:
-        kind = _INSTALLED
-    else:
-        kind = _USERS
-    return _kinds.setdefault(path, kind)
+def _caller_of(step: _Step, frame: FrameType) -> _Step:
+    code, offset = frame.f_code, frame.f_lasti
+    key = (offset, id(code)) if offset in step.callers else offset
+    caller = step.callers.get(key)
+    if caller is None or caller.code is not code:
+        if next(_step_numbers) % _MAX_STEPS == 0:
+            _root.callers.clear()
+        caller = step.callers[key] = _new_step(step.location or (), frame)
+    return caller
+
+
+def _new_step(inner: Location, frame: FrameType) -> _Step:
+    code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
+    is_ours = any(module.startswith(f"{name}.") for name in _hidden_packages)
+    if _is_ours.setdefault(code.co_filename, is_ours):
+        return _Step(code, inner or None)
+    if _is_installed(code) and not all(map(_is_installed, inner[::2])):
+        # What is left is a test runner, a notebook or the like.
+        return _Step(code, inner, is_last=True)
+    location = *inner, code, frame.f_lasti
+    return _Step(code, location, is_last=len(location) == 2 * MAX_CALLS)
+
+
+def _is_installed(code: CodeType) -> bool:
+    path = code.co_filename
+    return path.startswith(("<frozen ", _STANDARD_LIBRARY)) or "-packages" in path
 
 
 def line_of(location: Location) -> int:
