@@ -1,14 +1,19 @@
 """Building graphs: time, memory, start-up and gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks.measuring import Result, median_pair, medians, python, seconds
+from benchmarks.measuring import (
+    Result,
+    median_pair,
+    medians,
+    python,
+    seconds,
+)
 from benchmarks.mixed_graph import (
-    OPS_PER_LAYER,
     build_ours,
     build_peer,
     quickest_tensorflow,
@@ -46,39 +51,48 @@ y = Ops(graph).add_v2(1.0, 2.0)
 """
 
 
-def build() -> Iterator[Result]:
-    ours, peer = medians(
-        lambda: build_ours(SIZE).to_graph_def().SerializeToString(),
-        lambda: build_peer(SIZE).as_graph_def().SerializeToString(),
+def _serialised_ours(make: Callable[[int], Graph], is_ready: bool) -> object:
+    graph = make(SIZE)
+    if is_ready:
+        graph.validate()
+    session = Session(graph) if is_ready else None
+    return graph, graph.to_graph_def().SerializeToString(), session
+
+
+def _serialised_peer(make: Callable[[int], Any], is_ready: bool) -> object:
+    graph = make(SIZE)
+    session = tensorflow().compat.v1.Session(graph=graph) if is_ready else None
+    return graph, graph.as_graph_def().SerializeToString(), session
+
+
+def _per_op(
+    ours: Callable[[int], Graph], peer: Callable[[int], Any], is_ready: bool
+) -> tuple[float, float]:
+    return medians(
+        partial(_serialised_ours, ours, is_ready),
+        partial(_serialised_peer, peer, is_ready),
+        rounds=15,
         scale=1e6 / SIZE,
     )
-    yield Result("Build and serialise 10,000 mixed ops", ours, peer, "µs an op", 28)
+
+
+def build() -> Iterator[Result]:
+    times = _per_op(build_ours, build_peer, is_ready=False)
+    yield Result("Build and serialise 10,000 mixed ops", *times, "µs an op", 28)
 
 
 def shapes() -> Iterator[Result]:
-    def ours() -> object:
-        graph = build_ours(SIZE)
-        graph.validate()
-        return graph.to_graph_def().SerializeToString(), Session(graph)
-
-    def peer() -> object:
-        graph = build_peer(SIZE)
-        session = tensorflow().compat.v1.Session(graph=graph)
-        return graph.as_graph_def().SerializeToString(), session
-
-    times = medians(ours, peer, scale=1e6 / SIZE)
+    times = _per_op(build_ours, build_peer, is_ready=True)
     yield Result("The same with shapes inferred, ready to run", *times, "µs an op", 14)
 
 
 def written() -> Iterator[Result]:
-    size = SIZE - SIZE % OPS_PER_LAYER
-    times = medians(
-        lambda: write_ours(size).to_graph_def().SerializeToString(),
-        lambda: write_peer(size).as_graph_def().SerializeToString(),
-        scale=1e6 / size,
-    )
-    work = "Build and serialise a graph with literals, operators and slices"
-    yield Result(work, *times, "µs an op", 25)
+    for work, is_ready, target in [
+        ("Build and serialise a graph with literals, operators and slices", False, 25),
+        ("The same with shapes inferred, ready to run", True, None),
+    ]:
+        times = _per_op(write_ours, write_peer, is_ready)
+        yield Result(work, *times, "µs an op", target)
 
 
 def memory() -> Iterator[Result]:
