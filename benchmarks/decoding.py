@@ -79,6 +79,7 @@ def gpt2() -> Iterator[Result]:
         times = medians(
             lambda: session.run(decoded, {tokens: prompt}),
             lambda: peer(prompt).numpy(),
+            rounds=15,
             scale=1e3 / _COUNT,
         )
     yield Result("A token from distilgpt2, against `tf.function`", *times, "ms", 1)

@@ -82,7 +82,7 @@ def _compare(
         run()
     for peer in peers:
         np.testing.assert_allclose(ours(), peer(), rtol=1e-4, atol=1e-4)
-    times = against_fastest(ours, peers, rounds=15, repeats=4, scale=1e3)
+    times = against_fastest(ours, peers, rounds=31, repeats=4, scale=1e3)
     return Result(work, *times, "ms", 1)
 
 
