@@ -89,6 +89,6 @@ def rewrite() -> Iterator[Result]:
     def each(size: int) -> float:
         return seconds(partial(transforms.rewrite, _chain(size), _rule)) / size
 
-    times = median_pair([(each(100_000), each(10_000)) for _ in range(3)], 1e6)
+    times = median_pair([(each(100_000), each(10_000)) for _ in range(7)], 1e6)
     work = "100,000 ops rewritten, against a tenth as many"
     yield Result(work, *times, "µs each", 1 / 1.5)
