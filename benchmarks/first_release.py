@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.measuring import Result, python
 
 COMMIT = "65940ac"
-ROUNDS = 5
+ROUNDS = 15  # A slow spell of the machine can outlast several.
 _FOLDERS = {
     "runtime": "opsmith",
     "generated": "opsmith/ops",

@@ -62,7 +62,7 @@ def eager() -> Iterator[Result]:
         tf.constant(1.0),
         tf.constant(2.0),
     )
-    times = medians(lambda: x + y, lambda: a + b, rounds=15, repeats=3000, scale=1e6)
+    times = medians(lambda: x + y, lambda: a + b, rounds=45, repeats=3000, scale=1e6)
     yield Result("Eager `x + y` on scalars", *times, "µs", 1.5)
 
 
