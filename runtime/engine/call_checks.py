@@ -1,13 +1,14 @@
 """Refuses the calls of functions that would make TensorFlow end the process."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.library import Library
 from opsmith.graphs.walking import walk
-from opsmith.protos.messages import FunctionDef, NodeDef
+from opsmith.protos.function_names import functions_in, values_in
+from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef
 from opsmith.protos.op_defs import is_list
 from opsmith.protos.op_kinds import CALLS
 
@@ -22,10 +23,8 @@ def check_calls(
     ops: Iterable[Operation], functions: Iterable[FunctionDef], library: Library
 ) -> None:
     """Checks the calls among these ops, and in the bodies of these functions."""
-    depths = _CallDepths(library)
     for op in ops:
-        node = form_of(op).node
-        if problem := _miscount(node, library) or depths.problem(node):
+        if problem := _miscount(form_of(op).node, library):
             raise OpsmithValueError(f"{label_of(op)}: {problem}")
     for function in functions:
         place = f"in function {function.signature.name!r}"
@@ -49,40 +48,53 @@ def _miscount(node: NodeDef, library: Library) -> str | None:
     )
 
 
-class _CallDepths:
-    """Follows calls as shape inference does, which stays out of branches and loops."""
+def check_call_depths(ops: Iterable[Operation], library: Library) -> None:
+    """Follows calls as a graph's shape inference does, which skips branches and loops."""
+    depths: dict[str, int] = {}
+    recursive: list[str] = []
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
-        self._depths: dict[str, int] = {}
+    @functools.cache
+    def callees(name: str) -> list[str]:
+        return [x for node in library[name].node_def for x in _callees(node, library)]
 
-    def problem(self, node: NodeDef) -> str | None:
-        if (callee := self._callee(node)) is None:
-            return None
-
-        @functools.cache
-        def callees(name: str) -> list[str]:
-            return list(filter(None, map(self._callee, self._library[name].node_def)))
-
-        depths = self._depths
-        recursive: list[str] = []
-        names = walk([callee], callees, depths, recursive.append)
+    for op in ops:
+        called = _callees(form_of(op).node, library)
+        names = walk(called, callees, depths, recursive.append) if called else ()
         if recursive:
-            return (
-                f"function {recursive[0]!r} calls itself outside any branch or loop, "
-                "which would crash TensorFlow"
+            raise OpsmithValueError(
+                f"{label_of(op)}: function {recursive[0]!r} calls itself outside any If, "
+                "Case or While, which would crash TensorFlow"
             )
         for name in names:
             depths[name] = 1 + max((depths[each] for each in callees(name)), default=0)
-        if depths[callee] > MAX_CALL_DEPTH:
-            return (
-                f"its calls nest {depths[callee]:,} deep, over the limit of "
-                f"{MAX_CALL_DEPTH:,}"
-            )
-        return None
+            if depths[name] > MAX_CALL_DEPTH:
+                raise OpsmithValueError(
+                    f"{label_of(op)}: its calls nest over {MAX_CALL_DEPTH:,} deep"
+                )
 
-    def _callee(self, node: NodeDef) -> str | None:
-        attrs = node.attr
-        name = attrs["f"].func.name if node.op in CALLS and "f" in attrs else node.op
-        is_skipped = _NO_INFERENCE_ATTR in attrs and attrs[_NO_INFERENCE_ATTR].b
-        return name if name in self._library and not is_skipped else None
+
+def _callees(node: NodeDef, library: Library) -> list[str]:
+    """The function that a node calls, and those that it gives that one to call."""
+    name, attrs = _call_in(node)
+    if name not in library or _skips_inference(node):
+        return []
+    given = [each.name for each in functions_in(attrs) if each.name in library]
+    if given and any(_passes_on(each, library) for each in library[name].node_def):
+        return [name, *given]
+    return [name]
+
+
+def _call_in(node: NodeDef) -> tuple[str, Mapping[str, AttrValue]]:
+    if node.op in CALLS and "f" in node.attr:
+        return node.attr["f"].func.name, node.attr["f"].func.attr
+    return node.op, node.attr
+
+
+def _skips_inference(node: NodeDef) -> bool:
+    return _NO_INFERENCE_ATTR in node.attr and node.attr[_NO_INFERENCE_ATTR].b
+
+
+def _passes_on(node: NodeDef, library: Library) -> bool:
+    """Whether a node is a call that uses an attr of the function around it."""
+    is_call = node.op in CALLS or node.op in library
+    return is_call and any(value.placeholder for value in values_in(node.attr))

@@ -19,7 +19,7 @@ from opsmith.core.operation import (
 )
 from opsmith.core.registry import library_ops
 from opsmith.core.schema import OpSchema
-from opsmith.engine.call_checks import check_calls
+from opsmith.engine.call_checks import check_call_depths, check_calls
 from opsmith.engine.diagnosis import PRIVATE_PREFIX, explain
 from opsmith.engine.kernels import registered_op
 from opsmith.engine.native_graph import CONTROL, Endpoint, NativeGraph
@@ -217,6 +217,7 @@ class GraphMirror:
         if functions:
             unseen = [f for f in functions if f.signature.name not in self._functions]
             check_calls(ops, unseen, library)
+            check_call_depths(ops, library)
             for entry in self.graph.header.library.gradient:
                 if entry.gradient_func in library:
                     gradients[entry.function_name] = library[entry.gradient_func]

@@ -220,11 +220,33 @@ def test_a_function_that_always_calls_itself():
     """)
 
 
+def test_a_function_that_is_given_itself_to_call():
+    survives(CALL_CHAIN + """
+    graph_def = chain([1, 0], is_direct=False).to_graph_def()
+    first, second = graph_def.library.function
+    first.node_def[0].attr["f"].func.attr["g"].func.name = "f0"
+    second.signature.attr.add(name="g", type="func")
+    second.node_def[0].attr["f"].placeholder = "g"
+    y = Graph.load(graph_def).output("y")
+    raises(OpsmithValueError, lambda: y.shape, saying="'f0' calls itself")
+    """)
+
+
+def test_eager_execution_takes_a_self_call_that_never_runs():
+    survives(CALL_CHAIN + """
+    (function,) = chain([0]).to_graph_def().library.function
+    function.ret["y"] = "x"
+    function.attr["_noinline"].b = True
+    (result,) = Function.from_function_def(function)(Ops(Eager()), 3.0)
+    assert result.numpy() == 3
+    """)
+
+
 def test_calls_too_deep_for_shape_inference():
     survives(CALL_CHAIN + """
     assert chain([*range(1, 3000), None]).output("y").shape.rank is None
     y = chain([*range(1, 10_000), None]).output("y")
-    raises(OpsmithValueError, lambda: y.shape, saying="10,000 deep, over the limit of 3,000")
+    raises(OpsmithValueError, lambda: y.shape, saying="over 3,000 deep")
     """)
 
 
