@@ -117,7 +117,7 @@ def start() -> Iterator[Result]:
 
 def gradient() -> Iterator[Result]:
     def ours() -> float:
-        ops = Ops(Graph())
+        ops = Ops(graph := Graph())
         x: Operand[Float32] = ops.placeholder(Float32, shape=(None, 8))
         variables: list[Any] = []
         for _ in range(LAYERS):
@@ -126,7 +126,13 @@ def gradient() -> Iterator[Result]:
             x = ops.tanh(ops.add_v2(ops.mat_mul(x, w), b))
             variables += w, b
         loss = ops.sum(x, [0, 1])
-        return seconds(lambda: gradients(ops, [loss], variables))
+        graph.validate()
+
+        def differentiate() -> None:
+            gradients(ops, [loss], variables)
+            graph.validate()  # The peer infers the shape of each op that it builds.
+
+        return seconds(differentiate)
 
     def peer() -> float:
         tf = quickest_tensorflow()

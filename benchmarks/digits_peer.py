@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.mixed_graph import tensorflow
+from benchmarks.mixed_graph import quickest_tensorflow, tensorflow
 from examples import digits
 
 
@@ -37,9 +37,11 @@ def session_step() -> Callable[[digits.Digits], float]:
     )
 
 
-def function_step(jit_compile: bool) -> Callable[[digits.Digits], float]:
+def function_step(
+    example: digits.Digits, jit_compile: bool
+) -> Callable[[digits.Digits], float]:
     """The same through `tf.function`, which XLA may compile."""
-    tf = tensorflow()
+    tf = quickest_tensorflow()
     weights = {name: tf.Variable(x) for name, x in digits.initial_weights().items()}
     optimizer = tf.compat.v1.train.AdamOptimizer(digits.LEARNING_RATE)
 
@@ -53,4 +55,5 @@ def function_step(jit_compile: bool) -> Callable[[digits.Digits], float]:
         return loss
 
     traced = tf.function(step, jit_compile=jit_compile, autograph=False)
-    return lambda batch: float(traced(*batch))
+    concrete = traced.get_concrete_function(*example)
+    return lambda batch: float(concrete(*map(tf.constant, batch)))

@@ -79,7 +79,7 @@ def train() -> Iterator[Result]:
 
     for name, steps in [
         ("`tf.compat.v1.Session`", [digits_peer.session_step()]),
-        ("`tf.function`", [digits_peer.function_step(x) for x in (False, True)]),
+        ("`tf.function`", [digits_peer.function_step(batch, x) for x in (False, True)]),
     ]:
         peers = [partial(step, batch) for step in steps]
         times = against_fastest(ours, peers, rounds=15, repeats=100, scale=1e6)

@@ -11,7 +11,7 @@ from timeit import timeit
 from typing import Any
 
 from benchmarks.measuring import Result, median_pair
-from benchmarks.mixed_graph import tensorflow
+from benchmarks.mixed_graph import quickest_tensorflow, tensorflow
 from opsmith.generator.pipeline import generate
 from opsmith.generator.sources import BUNDLED_REGISTRY, read_sources
 
@@ -33,7 +33,7 @@ def _package_and_library(folder: Path) -> tuple[Any, Any]:
 
 
 def functions() -> Iterator[Result]:
-    tf = tensorflow()
+    tf = quickest_tensorflow()
     raw, x = tf.raw_ops, tf.ones((2, 2))
     k = tf.constant(1)
     with tempfile.TemporaryDirectory() as folder:
