@@ -562,8 +562,10 @@ def test_runs_and_sessions_leave_memory_flat():
         session = Session(graph, inline=True)
         assert_flat(lambda: session.run(fetches, feeds), 100_000)
         large = np.ones(100_000, np.float32)
-        assert_flat(lambda: session.run(fetches[0], {x: large}), 500)
-        assert_flat(lambda: raises(EngineError, session.run, fetches, {x: large}), 500)
+        # The allocator may keep several such arrays; a leak of each would be 180 MB.
+        assert_flat(lambda: session.run(fetches[0], {x: large}), 500, megabytes=20)
+        failing = lambda: raises(EngineError, session.run, fetches, {x: large})
+        assert_flat(failing, 500, megabytes=20)
 
         init = ops.with_init_scope()
         handle = init.var_handle_op(Float32, None)
