@@ -1,7 +1,6 @@
 """Loading by hand and on demand. The example's tests cover generated packages."""
 
 import os
-import subprocess
 import textwrap
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from opsmith import load_op_library
 from opsmith.engine.library import wheel_folder
 from opsmith.errors import FileError, OpsmithTypeError
 from tests.support.child import run_python
+from tests.support.compiling import compile_library
 
 # In TensorFlow's C API, which compiles quickly. It has no shape function.
 SOURCE = """
@@ -56,13 +56,8 @@ def echo(scope):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path, wheel = tmp_path_factory.mktemp("library") / "echo.so", wheel_folder()
-    link = [f"-L{wheel}", "-l:libtensorflow_framework.so.2"]
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", f"-I{wheel}/include"]
-    subprocess.run(
-        [*command, "-xc++", "-", "-o", path, *link], input=SOURCE.encode(), check=True
-    )
-    return path
+    path = tmp_path_factory.mktemp("library") / "echo.so"
+    return compile_library(path, SOURCE, with_tensorflow=True)
 
 
 def run(library, program):

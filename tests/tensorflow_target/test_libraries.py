@@ -4,14 +4,12 @@ import inspect
 import json
 import math
 import shutil
-import subprocess
 
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework import _pywrap_python_op_gen
 
 from opsmith.core.registry import bundled_registry
-from opsmith.engine.library import wheel_folder
 from opsmith.generator.pipeline import generate
 from opsmith.generator.sources import Catalog, SourceOp
 from opsmith.generator.tf_reach import out_of_reach
@@ -19,6 +17,7 @@ from opsmith.protos.messages import OpDef, OpList
 from tests.support import checkers
 from tests.support.child import run_python
 from tests.support.cli import opsmith
+from tests.support.compiling import compile_library
 from tests.support.packages import catalog_of, import_folder
 
 # Inputs, attrs and outputs. These ops stay in the process, and have no kernels.
@@ -69,11 +68,7 @@ def source_of(ops):
 
 
 def compile_into(folder, ops):
-    wheel = wheel_folder()
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", f"-I{wheel}/include", "-xc++"]
-    link = ["-o", "awkward.so", f"-L{wheel}", "-l:libtensorflow_framework.so.2"]
-    source = source_of(ops).encode()
-    subprocess.run([*command, "-", *link], input=source, cwd=folder, check=True)
+    compile_library(folder / "awkward.so", source_of(ops), with_tensorflow=True)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Sources that are read in a child process: the wheel and op libraries."""
 
 import inspect
-import subprocess
 
 import pytest
 
@@ -9,6 +8,7 @@ from opsmith.engine import probing
 from opsmith.errors import FileError
 from opsmith.generator.sources import read_sources
 from opsmith.protos.op_defs import without_prose
+from tests.support.compiling import compile_library
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +24,7 @@ def library_that(folder, statements):
         extern int absent;
         __attribute__((constructor)) static void on_load(void) {{ {statements} }}
     """
-    path = folder / "lib.so"
-    command = ["g++", "-shared", "-fPIC", "-x", "c", "-", "-o", path]
-    subprocess.run(command, input=source, text=True, check=True)
-    return path
+    return compile_library(folder / "lib.so", source)
 
 
 def test_the_wheel_has_the_facts_of_the_bundled_registry(wheel):
