@@ -14,7 +14,8 @@ from opsmith.errors import FailedPreconditionError
 _RUNNERS = "opsmith.engine.run_calls", "opsmith.engine.eager_context"
 
 # The start of the names of the threads that all of a process's runs share.
-_POOLS = "tf_Compute", "tf_numa_"
+OP_POOL = "tf_Compute"
+_POOLS = OP_POOL, "tf_numa_"
 
 _has_graph = False
 _is_starting = False

@@ -14,13 +14,14 @@ from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.engine.diagnosis import explain, lacks_a_feed, missing_feeds
 from opsmith.engine.helper_nodes import cancelling_queue, pinning
 from opsmith.engine.library import Pointer, lend_buffer, lib
-from opsmith.engine.lifetimes import is_forked, need_threads, own
+from opsmith.engine.lifetimes import OP_POOL, is_forked, need_threads, own
 from opsmith.engine.mirror import GraphMirror
 from opsmith.engine.native_graph import NativeGraph
 from opsmith.engine.placement import Placement, add_spare_cpu
 from opsmith.engine.repeating import changes_nothing, dropped_error
 from opsmith.engine.run_calls import NO_OPTIONS, Options, Port, RunCall
 from opsmith.engine.status import call
+from opsmith.engine.threads import wait_for_progress
 from opsmith.engine.waiting import Pace, Waiter, hears_signals, may_wait
 from opsmith.errors import (
     CancelledError,
@@ -67,6 +68,23 @@ class Program:
     """The `TF_Session` to run in, if the program is a copy that has one of its own."""
 
 
+class _Deleter:
+    """Frees a `TF_Session`, once TensorFlow's threads have left its queues.
+
+    A queue op files its request, and then looks at the queue once more. In between,
+    another thread may serve the request and so end the run. If the session were freed
+    then, the first thread would write to freed memory.
+    """
+
+    may_have_queues = False
+
+    def __call__(self, pointer: Pointer) -> None:
+        _close(pointer)
+        if self.may_have_queues:
+            wait_for_progress(OP_POOL)
+        call(lib.TF_DeleteSession, pointer)
+
+
 class NativeSession:
     """Threads may share one. After `close`, it is freed once its last run has ended."""
 
@@ -84,7 +102,8 @@ class NativeSession:
         if not target:
             add_spare_cpu(config)
         self._config = config
-        self._pointer = _new_session(mirror.native, config, target)
+        self._deleter = _Deleter()
+        self._pointer = _new_session(mirror.native, config, self._deleter, target)
         self._side_sessions: set[Pointer] = set()
         self._placement = (
             None if target else Placement(mirror.graph, self._pointer, config)
@@ -121,6 +140,7 @@ class NativeSession:
         hides = not self._is_remote and any(
             x.op.startswith("Collective") for each in functions for x in each.node_def
         )
+        self._deleter.may_have_queues |= waits and not self._is_remote
         if self._placement is not None:
             targets = [*targets, *self._place(self._placement, [*ops, *uses], feeds)]
         run_call = RunCall(mirror.native, feeds, fetches, targets)
@@ -179,7 +199,7 @@ class NativeSession:
         config.experimental.optimize_for_static_graph = True  # It saves memory.
         # TensorFlow refuses a second session of the same name.
         config.experimental.ClearField("session_metadata")
-        pointer = _new_session(graph, config)
+        pointer = _new_session(graph, config, _Deleter())
         call(lib.TF_ExtendSession, pointer)
         self._side_sessions.add(pointer)
         return pointer
@@ -356,19 +376,16 @@ def _encode(options: RunOptions) -> Options:
     return lend_buffer(encoded), encoded
 
 
-def _new_session(graph: NativeGraph, config: ConfigProto, target: str = "") -> Pointer:
+def _new_session(
+    graph: NativeGraph, config: ConfigProto, delete: _Deleter, target: str = ""
+) -> Pointer:
     options = own(lib.TF_NewSessionOptions(), lib.TF_DeleteSessionOptions)
     encoded = config.SerializeToString()
     lib.TF_SetTarget(options, target.encode())
     call(lib.TF_SetConfig, options, encoded, len(encoded))
-    return own(call(lib.TF_NewSession, graph.pointer, options), _delete, graph.pointer)
+    return own(call(lib.TF_NewSession, graph.pointer, options), delete, graph.pointer)
 
 
 def _close(pointer: Pointer) -> None:
     with contextlib.suppress(EngineError):  # A remote session's server may be gone.
         call(lib.TF_CloseSession, pointer)
-
-
-def _delete(pointer: Pointer) -> None:
-    _close(pointer)
-    call(lib.TF_DeleteSession, pointer)
