@@ -4,12 +4,10 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
+from opsmith.protos.bundled import bundled_file
 from opsmith.wording import did_you_mean, letters_of
 
-# Not resolved: in an editable install the package is a tree of links.
-_PATH = Path(__file__).parents[1] / "ops_registry" / "familiar_names.json"
 _LIBRARY = re.compile(r"^(tf|tensorflow|np|numpy)\.(compat\.v[12]\.)?")
 # These modules and classes have ops of their own: `sparse.add` is not `add`.
 _FAMILIES = {
@@ -28,7 +26,7 @@ def familiar_names() -> dict[str, list[str]]:
     Where no one op does the whole job, a function such as `arrays.std` is among them.
     """
     merged: dict[str, list[str]] = {}
-    for names in json.loads(_PATH.read_bytes()).values():
+    for names in json.loads(bundled_file("familiar_names.json")).values():
         for name, ops in names.items():
             merged[name] = list(dict.fromkeys([*merged.get(name, ()), *ops]))
     return merged

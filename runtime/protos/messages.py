@@ -4,18 +4,16 @@ They live in a private pool, so they never clash with an imported TensorFlow's.
 `messages.pyi` types them.
 """
 
-import os
-
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import Message
 
+from opsmith.protos.bundled import bundled_file
+
 
 def _load_pool() -> descriptor_pool.DescriptorPool:
-    package = os.path.dirname(os.path.dirname(__file__))
-    with open(os.path.join(package, "ops_registry", "messages.pb"), "rb") as file:
-        descriptors = descriptor_pb2.FileDescriptorSet.FromString(file.read())
+    files = descriptor_pb2.FileDescriptorSet.FromString(bundled_file("messages.pb"))
     pool = descriptor_pool.DescriptorPool()
-    for descriptor in descriptors.file:
+    for descriptor in files.file:
         pool.Add(descriptor)
     return pool
 

@@ -3,9 +3,10 @@
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
+
+from opsmith.protos.bundled import bundled_file
 
 Recipe: TypeAlias = Sequence[Sequence[str]]
 """Steps that work out specs. Each is a name in `datasets.elements.STEPS`, and then its
@@ -38,9 +39,8 @@ class OpRule(NamedTuple):
 
 @functools.cache
 def op_rules() -> Mapping[str, OpRule]:
-    file = Path(__file__).parents[1] / "ops_registry" / "inferred_attrs.json"
     rules = {}
-    for op_type, facts in json.loads(file.read_bytes()).items():
+    for op_type, facts in json.loads(bundled_file("inferred_attrs.json")).items():
         functions = facts.pop("functions", {})
         rules[op_type] = OpRule(
             {name: FunctionRule(**each) for name, each in functions.items()}, **facts

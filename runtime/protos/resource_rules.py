@@ -4,8 +4,9 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
+
+from opsmith.protos.bundled import bundled_file
 
 
 class ResourceRule(NamedTuple):
@@ -21,8 +22,8 @@ class ResourceRule(NamedTuple):
 
 @functools.cache
 def _rules() -> list[ResourceRule]:
-    file = Path(__file__).parents[1] / "ops_registry" / "resource_dtypes.json"
-    return [ResourceRule(**each) for each in json.loads(file.read_bytes())]
+    rules = json.loads(bundled_file("resource_dtypes.json"))
+    return [ResourceRule(**each) for each in rules]
 
 
 def resource_rule(op_type: str) -> ResourceRule | None:

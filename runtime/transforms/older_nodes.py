@@ -4,10 +4,10 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from opsmith.compat.spelling import same_value
+from opsmith.protos.bundled import bundled_file
 from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef, OpDef
 from opsmith.protos.op_defs import with_defaults
 from opsmith.protos.tensor_names import parse_input
@@ -24,8 +24,7 @@ class Facts(NamedTuple):
 
 @functools.cache
 def facts() -> Facts:
-    file = Path(__file__).parents[1] / "ops_registry" / "older_releases.json"
-    return Facts(**json.loads(file.read_bytes()))
+    return Facts(**json.loads(bundled_file("older_releases.json")))
 
 
 class Respeller:
