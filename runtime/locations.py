@@ -98,9 +98,12 @@ def _caller_of(step: _Step, frame: FrameType) -> _Step:
 
 
 def _new_step(inner: Location, frame: FrameType) -> _Step:
-    code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
-    is_ours = any(module.startswith(f"{name}.") for name in _hidden_packages)
-    if _is_ours.setdefault(code.co_filename, is_ours):
+    code = frame.f_code
+    if (is_ours := _is_ours.get(code.co_filename)) is None:
+        module = f"{frame.f_globals.get('__name__')}."
+        is_ours = any(module.startswith(f"{name}.") for name in _hidden_packages)
+        _is_ours[code.co_filename] = is_ours
+    if is_ours:
         return _Step(code, inner or None)
     if _is_installed(code) and not all(map(_is_installed, inner[::2])):
         # What is left is a test runner, a notebook or the like.

@@ -16,11 +16,9 @@ from opsmith.core.registry import Registry, as_registry
 from opsmith.errors import OpsmithTypeError
 from opsmith.files.reading import StrPath, as_path
 from opsmith.graphs.backend import graph_of
-from opsmith.graphs.exporting import to_graph_def
 from opsmith.graphs.graph import Mirror, OpGraph
 from opsmith.protos.messages import FunctionDef, GraphDef, MetaGraphDef
 from opsmith.protos.parsing import M, as_message
-from opsmith.slicing import fixed_slice
 
 if TYPE_CHECKING:
     from opsmith.graphs.collections import VariableStore
@@ -103,6 +101,8 @@ class Graph(Environment):
 
     def to_graph_def(self, *, strip_default_attrs: bool = False) -> GraphDef:
         """A copy as a message. Without default attrs, older releases can often load it."""
+        from opsmith.graphs.exporting import to_graph_def
+
         return to_graph_def(graph_of(self), strip_default_attrs)
 
     def save(self, path: StrPath) -> None:
@@ -226,7 +226,7 @@ class _HigherLayers:
         complete(draft)
 
     def index(self, x: Operand[Any], key: object) -> Output[Any]:
-        if (sliced := fixed_slice(x, key)) is not None:
+        if (sliced := _fixed_slicer()(x, key)) is not None:
             return sliced
         from opsmith.arrays.indexing import index
 
@@ -242,6 +242,13 @@ class _HigherLayers:
         from opsmith import ops
 
         return ops.__name__
+
+
+@functools.cache  # An import statement at each slice would slow it.
+def _fixed_slicer() -> Callable[[Operand[Any], object], Output[Any] | None]:
+    from opsmith.slicing import fixed_slice
+
+    return fixed_slice
 
 
 LAYERS = _HigherLayers()

@@ -23,7 +23,6 @@ from opsmith.core.registry import Registry
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.graphs.backend import Backend, HigherLayers
 from opsmith.graphs.library import Library
-from opsmith.graphs.renaming import move_colocation
 from opsmith.protos.messages import FunctionDefLibrary, GraphDef, VersionDef
 from opsmith.protos.name_table import NameTable
 from opsmith.protos.op_kinds import COLOCATION_ATTR
@@ -203,6 +202,8 @@ class OpGraph(Backend):
 
     def retain(self, ops: Container[Operation], names: Mapping[Operation, str]) -> None:
         """Drops all other ops and renames some, for good. No session may have the graph."""
+        from opsmith.graphs.renaming import move_colocation
+
         self.drop_mirror()
         self._edits.clear()
         self.ops[:] = [op for op in self.ops if op in ops]
