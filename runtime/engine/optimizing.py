@@ -5,35 +5,30 @@ program are copied to a `TF_Session` of their own, which can. They have no state
 the copy fails or gives other results, the program itself can run in its place.
 """
 
-import ctypes
 import dataclasses
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opsmith.core.operands import Output
 from opsmith.core.operation import Operation, form_of, own_bytes_of
 from opsmith.core.registry import library_ops
 from opsmith.core.schema import OpSchema
-from opsmith.engine.helper_nodes import new_node
 from opsmith.engine.mirror import GraphMirror
-from opsmith.engine.native_graph import NativeGraph
 from opsmith.engine.native_session import NativeSession, Program
-from opsmith.engine.numerics import CHECKED_DTYPES
-from opsmith.engine.run_calls import RunCall
-from opsmith.engine.waiting import Pace
+from opsmith.engine.program_copies import (
+    Subgraph,
+    Tensors,
+    copy_program,
+    return_free_memory,
+)
 from opsmith.errors import DeadlineExceededError, EngineError, OpsmithError
-from opsmith.graphs.copying import renamed_node
-from opsmith.graphs.walking import consumers, walk
-from opsmith.protos.messages import GraphDef
-from opsmith.protos.op_kinds import COLOCATION_ATTR, HIDES_STATE, PLACEHOLDERS
+from opsmith.protos.op_kinds import HIDES_STATE
 
 Arrays: TypeAlias = list[NDArray[Any]]
-Tensors: TypeAlias = Sequence[Output[Any]]
 _Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 Run: TypeAlias = Callable[[Program, Arrays, float | None], Arrays]
 
@@ -43,20 +38,10 @@ _MOST_SHAPES = 1024
 
 # Grappler gains by merging weights and other ops into these.
 _GAINS = re.compile(r"Conv[23]D|DepthwiseConv2dNative|(Batch)?MatMul(V[23])?").fullmatch
+# Merged ops can hide a NaN from these.
+_SEEKS_NAN = re.compile(r"CheckNumerics(V2)?|Is(Nan|Inf|Finite)").fullmatch
 _FEWEST_BYTES = 100_000
 _MOST_OPS = 8_000  # Grappler's time grows faster than the graph.
-
-# A ReLU that is merged into the op before it gives 0 for a NaN.
-_HIDE_NAN = "Relu", "Relu6"
-_SEEKS_NAN = re.compile(r"CheckNumerics(V2)?|Is(Nan|Inf|Finite)").fullmatch
-# These give a NaN or an infinity for some ordinary value of their last input.
-_DIVIDES = re.compile(r"(Real|Floor|Truncate)?(Div|Mod)|Xdivy|Xlog(1p)?y").fullmatch
-# These do so for some ordinary value of any input.
-_MAKES_NAN = re.compile(
-    r"Log(1p)?|Sqrt|Rsqrt|Reciprocal|Inv|Pow|Exp(m1)?|(Sin|Cos)h|Acosh?|Asin|Atanh"
-    r"|(Log)?Softmax|Lgamma|Digamma|Erfinv|Ndtri|Cholesky"
-    r"|Bitcast|StringToNumber|Decode\w+|Parse\w+"
-).fullmatch
 
 # TensorFlow keeps a copy's weights about four times over, so a session has a budget.
 _MOST_COPIES = 4
@@ -82,15 +67,9 @@ class Optimizer:
             ops = native.running(program.ops, program.feeds)
             if not _is_frozen_model(ops):
                 return native.run
-            subgraph = _Subgraph(ops, fed, fetched)
+            subgraph = Subgraph(ops, fed, fetched)
             self._frozen[key] = _FrozenProgram(native, self._budget, subgraph)
         return self._frozen[key].run
-
-
-class _Subgraph(NamedTuple):
-    ops: Sequence[Operation]
-    fed: Tensors
-    fetched: Tensors
 
 
 @dataclasses.dataclass
@@ -110,7 +89,7 @@ class _FrozenProgram:
     """
 
     def __init__(
-        self, native: NativeSession, budget: _Budget, subgraph: _Subgraph
+        self, native: NativeSession, budget: _Budget, subgraph: Subgraph
     ) -> None:
         self._native, self._budget, self._subgraph = native, budget, subgraph
         self._runs: dict[_Shapes, int] = {}
@@ -169,7 +148,7 @@ class _FrozenProgram:
         if any(_may_sum_nothing(self._native.mirror, op) for op in self._subgraph.ops):
             return
         try:
-            copy = _copy_program(self._native, program, self._subgraph)
+            copy = copy_program(self._native, program, self._subgraph)
         except OpsmithError:
             return
         try:
@@ -181,7 +160,7 @@ class _FrozenProgram:
             if self._copy is None:
                 self._native.drop_side_session(copy.side_session)
         del copy  # A dropped copy is freed here, so its memory is returned too.
-        _return_free_memory()
+        return_free_memory()
 
     def _agrees(self, copy: Program, arrays: Arrays, results: Arrays) -> bool:
         try:
@@ -223,99 +202,6 @@ def _size_of_weights(ops: Sequence[Operation]) -> int:
     return sum(len(own_bytes_of(op)) for op in ops if op.type == "Const")
 
 
-def _copy_program(
-    native: NativeSession, program: Program, subgraph: _Subgraph
-) -> Program:
-    mirror, (ops, fed, fetched) = native.mirror, subgraph
-    # Plain names cannot clash with each other, or with those that Grappler makes.
-    names = {op: f"op{place}" for place, op in enumerate(ops)}
-    feeds = {tensor: f"feed{place}" for place, tensor in enumerate(fed)}
-    graph = NativeGraph(mirror.versions)
-    guarded = _nan_sources(subgraph)
-    graph.import_nodes(_encode(mirror, names, feeds, guarded), {})
-    run_call = RunCall(
-        graph,
-        [((_raw(name), 0), tensor.dtype) for tensor, name in feeds.items()],
-        [((names[x.op], x.index), x.dtype) for x in fetched],
-    )
-    session = native.new_side_session(graph)
-    # The session has its own copy of the weights now, and needs only the nodes' names.
-    for op, name in names.items():
-        if op.type == "Const":
-            graph.clear_attr(name, "value")
-    _return_free_memory()
-    return dataclasses.replace(
-        program, run_call=run_call, pace=Pace(), side_session=session
-    )
-
-
-def _nan_sources(subgraph: _Subgraph) -> list[Output[Any]]:
-    """The tensors where a NaN may start that a merged ReLU would hide."""
-    ops, fed = subgraph.ops, set(subgraph.fed)
-
-    def sources(op: Operation) -> list[Operation]:
-        return [x.op for x in op.inputs if x not in fed]
-
-    users = consumers(ops, sources)
-    takes_feeds = [op for op in ops if not fed.isdisjoint(op.inputs)]
-    varying = set(walk(takes_feeds, users.__getitem__))
-
-    def is_source(x: Output[Any]) -> bool:
-        if x in fed:
-            return True
-        # A check on a constant value would keep Grappler from folding it.
-        if _DIVIDES(x.op.type):
-            return (last := x.op.inputs[-1]) in fed or last.op in varying
-        return x.op in varying and bool(_MAKES_NAN(x.op.type))
-
-    before_relus = walk([op for op in ops if op.type in _HIDE_NAN], sources)
-    inputs = dict.fromkeys(x for op in before_relus for x in op.inputs)
-    return [x for x in inputs if is_source(x) and x.dtype in CHECKED_DTYPES]
-
-
-def _encode(
-    mirror: GraphMirror,
-    names: dict[Operation, str],
-    feeds: dict[Output[Any], str],
-    guarded: Tensors,
-) -> bytes:
-    """A GraphDef of the ops under these names, with a placeholder for each feed.
-
-    A run of it fails if one of the `guarded` tensors has a NaN or an infinity.
-    """
-    graph_def, replaced = GraphDef(), dict(feeds)
-
-    def source(x: Output[Any]) -> str:
-        return replaced.get(x) or f"{names[x.op]}:{x.index}"
-
-    for x, name in feeds.items():
-        # Grappler does more if it knows shapes, but it never trusts a fed placeholder's.
-        raw, shape = _raw(name), mirror.shape_of(x)
-        graph_def.node.append(new_node(raw, "Placeholder", dtype=x.dtype))
-        graph_def.node.append(
-            new_node(name, "EnsureShape", raw, T=x.dtype, shape=shape)
-        )
-    for place, x in enumerate(guarded):
-        name = f"guard{place}"
-        graph_def.node.append(
-            new_node(name, "CheckNumerics", source(x), T=x.dtype, message=name)
-        )
-        replaced[x] = name
-    # What waits for a fed placeholder waits for its feed.
-    awaited = names | {x.op: feeds[x] for x in feeds if x.op.type in PLACEHOLDERS}
-    for op, name in names.items():
-        inputs = list(map(source, op.inputs))
-        inputs += dict.fromkeys(f"^{awaited[x]}" for x in op.control_inputs)
-        node = renamed_node(op, name, inputs)
-        node.attr.pop(COLOCATION_ATTR, None)
-        graph_def.node.append(node)
-    return graph_def.SerializeToString()
-
-
-def _raw(feed: str) -> str:
-    return f"raw_{feed}"
-
-
 def _is_close(new: NDArray[Any], old: NDArray[Any]) -> bool:
     """Whether two results differ by no more than rounding: half of their digits."""
     if new.shape != old.shape:
@@ -326,9 +212,3 @@ def _is_close(new: NDArray[Any], old: NDArray[Any]) -> bool:
         largest = np.abs(old).max(initial=0, where=np.isfinite(old))
         tolerance = largest * np.finfo(old.dtype).eps ** 0.5
         return np.allclose(new, old, rtol=0, atol=tolerance, equal_nan=True)
-
-
-def _return_free_memory() -> None:
-    """glibc would keep what Grappler has freed, which is several times the weights."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -1,0 +1,139 @@
+"""Copies a program's ops to a `TF_Session` of their own, which Grappler optimises."""
+
+import ctypes
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from opsmith.core.operands import Output
+from opsmith.core.operation import Operation
+from opsmith.engine.helper_nodes import new_node
+from opsmith.engine.mirror import GraphMirror
+from opsmith.engine.native_graph import NativeGraph
+from opsmith.engine.native_session import NativeSession, Program
+from opsmith.engine.numerics import CHECKED_DTYPES
+from opsmith.engine.run_calls import RunCall
+from opsmith.engine.waiting import Pace
+from opsmith.graphs.copying import renamed_node
+from opsmith.graphs.walking import consumers, walk
+from opsmith.protos.messages import GraphDef
+from opsmith.protos.op_kinds import COLOCATION_ATTR, PLACEHOLDERS
+
+Tensors: TypeAlias = Sequence[Output[Any]]
+
+# A ReLU that is merged into the op before it gives 0 for a NaN.
+_HIDE_NAN = "Relu", "Relu6"
+# These give a NaN or an infinity for some ordinary value of their last input.
+_DIVIDES = re.compile(r"(Real|Floor|Truncate)?(Div|Mod)|Xdivy|Xlog(1p)?y").fullmatch
+# These do so for some ordinary value of any input.
+_MAKES_NAN = re.compile(
+    r"Log(1p)?|Sqrt|Rsqrt|Reciprocal|Inv|Pow|Exp(m1)?|(Sin|Cos)h|Acosh?|Asin|Atanh"
+    r"|(Log)?Softmax|Lgamma|Digamma|Erfinv|Ndtri|Cholesky"
+    r"|Bitcast|StringToNumber|Decode\w+|Parse\w+"
+).fullmatch
+
+
+class Subgraph(NamedTuple):
+    ops: Sequence[Operation]
+    fed: Tensors
+    fetched: Tensors
+
+
+def copy_program(
+    native: NativeSession, program: Program, subgraph: Subgraph
+) -> Program:
+    mirror, (ops, fed, fetched) = native.mirror, subgraph
+    # Plain names cannot clash with each other, or with those that Grappler makes.
+    names = {op: f"op{place}" for place, op in enumerate(ops)}
+    feeds = {tensor: f"feed{place}" for place, tensor in enumerate(fed)}
+    graph = NativeGraph(mirror.versions)
+    guarded = _nan_sources(subgraph)
+    graph.import_nodes(_encode(mirror, names, feeds, guarded), {})
+    run_call = RunCall(
+        graph,
+        [((_raw(name), 0), tensor.dtype) for tensor, name in feeds.items()],
+        [((names[x.op], x.index), x.dtype) for x in fetched],
+    )
+    session = native.new_side_session(graph)
+    # The session has its own copy of the weights now, and needs only the nodes' names.
+    for op, name in names.items():
+        if op.type == "Const":
+            graph.clear_attr(name, "value")
+    return_free_memory()
+    return dataclasses.replace(
+        program, run_call=run_call, pace=Pace(), side_session=session
+    )
+
+
+def _nan_sources(subgraph: Subgraph) -> list[Output[Any]]:
+    """The tensors where a NaN may start that a merged ReLU would hide."""
+    ops, fed = subgraph.ops, set(subgraph.fed)
+
+    def sources(op: Operation) -> list[Operation]:
+        return [x.op for x in op.inputs if x not in fed]
+
+    users = consumers(ops, sources)
+    takes_feeds = [op for op in ops if not fed.isdisjoint(op.inputs)]
+    varying = set(walk(takes_feeds, users.__getitem__))
+
+    def is_source(x: Output[Any]) -> bool:
+        if x in fed:
+            return True
+        # A check on a constant value would keep Grappler from folding it.
+        if _DIVIDES(x.op.type):
+            return (last := x.op.inputs[-1]) in fed or last.op in varying
+        return x.op in varying and bool(_MAKES_NAN(x.op.type))
+
+    before_relus = walk([op for op in ops if op.type in _HIDE_NAN], sources)
+    inputs = dict.fromkeys(x for op in before_relus for x in op.inputs)
+    return [x for x in inputs if is_source(x) and x.dtype in CHECKED_DTYPES]
+
+
+def _encode(
+    mirror: GraphMirror,
+    names: dict[Operation, str],
+    feeds: dict[Output[Any], str],
+    guarded: Tensors,
+) -> bytes:
+    """A GraphDef of the ops under these names, with a placeholder for each feed.
+
+    A run of it fails if one of the `guarded` tensors has a NaN or an infinity.
+    """
+    graph_def, replaced = GraphDef(), dict(feeds)
+
+    def source(x: Output[Any]) -> str:
+        return replaced.get(x) or f"{names[x.op]}:{x.index}"
+
+    for x, name in feeds.items():
+        # Grappler does more if it knows shapes, but it never trusts a fed placeholder's.
+        raw, shape = _raw(name), mirror.shape_of(x)
+        graph_def.node.append(new_node(raw, "Placeholder", dtype=x.dtype))
+        graph_def.node.append(
+            new_node(name, "EnsureShape", raw, T=x.dtype, shape=shape)
+        )
+    for place, x in enumerate(guarded):
+        name = f"guard{place}"
+        graph_def.node.append(
+            new_node(name, "CheckNumerics", source(x), T=x.dtype, message=name)
+        )
+        replaced[x] = name
+    # What waits for a fed placeholder waits for its feed.
+    awaited = names | {x.op: feeds[x] for x in feeds if x.op.type in PLACEHOLDERS}
+    for op, name in names.items():
+        inputs = list(map(source, op.inputs))
+        inputs += dict.fromkeys(f"^{awaited[x]}" for x in op.control_inputs)
+        node = renamed_node(op, name, inputs)
+        node.attr.pop(COLOCATION_ATTR, None)
+        graph_def.node.append(node)
+    return graph_def.SerializeToString()
+
+
+def _raw(feed: str) -> str:
+    return f"raw_{feed}"
+
+
+def return_free_memory() -> None:
+    """glibc would keep what Grappler has freed, which is several times the weights."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
