@@ -1,14 +1,14 @@
 """Refuses the calls of functions that would make TensorFlow end the process."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from opsmith.core.operation import Operation, form_of, label_of
 from opsmith.errors import OpsmithValueError
 from opsmith.graphs.library import Library
 from opsmith.graphs.walking import walk
-from opsmith.protos.function_names import functions_in, values_in
-from opsmith.protos.messages import AttrValue, FunctionDef, NodeDef
+from opsmith.protos.function_names import callee_of, functions_in, values_in
+from opsmith.protos.messages import FunctionDef, NodeDef
 from opsmith.protos.op_defs import is_list
 from opsmith.protos.op_kinds import CALLS
 
@@ -75,19 +75,13 @@ def check_call_depths(ops: Iterable[Operation], library: Library) -> None:
 
 def _callees(node: NodeDef, library: Library) -> list[str]:
     """The function that a node calls, and those that it gives that one to call."""
-    name, attrs = _call_in(node)
+    name, attrs = callee_of(node.op, node.attr)
     if name not in library or _skips_inference(node):
         return []
     given = [each.name for each in functions_in(attrs) if each.name in library]
     if given and any(_passes_on(each, library) for each in library[name].node_def):
         return [name, *given]
     return [name]
-
-
-def _call_in(node: NodeDef) -> tuple[str, Mapping[str, AttrValue]]:
-    if node.op in CALLS and "f" in node.attr:
-        return node.attr["f"].func.name, node.attr["f"].func.attr
-    return node.op, node.attr
 
 
 def _skips_inference(node: NodeDef) -> bool:

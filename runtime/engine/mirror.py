@@ -216,8 +216,9 @@ class GraphMirror:
         gradients: dict[str, FunctionDef] = {}
         if functions:
             unseen = [f for f in functions if f.signature.name not in self._functions]
-            check_calls(ops, unseen, library)
-            check_call_depths(ops, library)
+            samples = _first_of_each_form(ops)
+            check_calls(samples, unseen, library)
+            check_call_depths(samples, library)
             for entry in self.graph.header.library.gradient:
                 if entry.gradient_func in library:
                     gradients[entry.function_name] = library[entry.gradient_func]
@@ -339,3 +340,10 @@ def _matches_runtime(schema: OpSchema) -> bool:
 
     runtime = registered_op(schema.name)
     return runtime is not None and rules(runtime) == rules(schema.op_def)
+
+
+def _first_of_each_form(ops: Sequence[Operation]) -> list[Operation]:
+    first: dict[OpForm, Operation] = {}
+    for op in ops:
+        first.setdefault(form_of(op), op)
+    return list(first.values())

@@ -10,6 +10,16 @@ from opsmith.protos.messages import (
     NameAttrList,
     NodeDef,
 )
+from opsmith.protos.op_kinds import CALLS
+
+
+def callee_of(
+    op_type: str, attrs: Mapping[str, AttrValue]
+) -> tuple[str, Mapping[str, AttrValue]]:
+    """The op or function that a node runs, with the attrs that it gives that one."""
+    if op_type in CALLS and "f" in attrs:
+        return attrs["f"].func.name, attrs["f"].func.attr
+    return op_type, attrs
 
 
 def functions_in(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:

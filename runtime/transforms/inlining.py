@@ -16,8 +16,9 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.library import Definition
 from opsmith.graphs.walking import ancestors, sources_of
 from opsmith.ops import Ops
+from opsmith.protos.function_names import callee_of
 from opsmith.protos.messages import AttrValue
-from opsmith.protos.op_kinds import CALLS, FLOW_OPS, READS
+from opsmith.protos.op_kinds import FLOW_OPS, READS
 from opsmith.transforms.replacements import Replacement
 from opsmith.transforms.rewriting import rewrite, source_of
 from opsmith.wording import labelled
@@ -73,16 +74,14 @@ class _Inliner:
         self, call: Operation, graph: OpGraph
     ) -> tuple[Definition, Mapping[str, AttrValue]] | None:
         attrs = form_of(call).attrs
-        name, given = call.type, attrs
-        if call.type in CALLS:
-            name, given = attrs["f"].func.name, dict(attrs["f"].func.attr)
+        name, given = callee_of(call.type, attrs)
         # A function that is still being rewritten is not in the library yet.
         definition = graph.library.find(name)
         if definition is None or name in self._with_gradient:
             return None
         if any(JIT_ATTR in x and x[JIT_ATTR].b for x in (attrs, definition.proto.attr)):
             return None
-        return definition, given
+        return definition, dict(given)
 
     def _must_precede(self, x: Output[Any], body_writes: bool) -> bool:
         known = self._is_ordered
