@@ -6,13 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measuring import (
-    Result,
-    median_pair,
-    medians,
-    python,
-    seconds,
-)
+from benchmarks.measuring import Result, median_pair, medians, python, seconds
 from benchmarks.mixed_graph import (
     build_ours,
     build_peer,
@@ -68,11 +62,12 @@ def _serialised_peer(make: Callable[[int], Any], is_ready: bool) -> object:
 def _per_op(
     ours: Callable[[int], Graph], peer: Callable[[int], Any], is_ready: bool
 ) -> tuple[float, float]:
+    count = len(ours(SIZE).operations)  # Whole blocks of ops need not add up to `SIZE`.
     return medians(
         partial(_serialised_ours, ours, is_ready),
         partial(_serialised_peer, peer, is_ready),
         rounds=15,
-        scale=1e6 / SIZE,
+        scale=1e6 / count,
     )
 
 
