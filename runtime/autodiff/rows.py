@@ -136,5 +136,11 @@ def distinct(scope: Scope, parts: Sequence[Rows]) -> Rows:
     """The parts as one, whose ids are a vector without repeats."""
     ops, (values, ids, length) = Ops(scope), joined(scope, parts)
     unique, places = ops.unique(ids)
+    if backend_of(scope.env).is_function:
+        # XLA pads a vector whose length varies, and its Unique counts the padding too.
+        is_real = ops.range(0, ops.size(places), 1) < ops.size(ids)
+        places = ops.select_v2(is_real, places, -1).output
+        is_used = ops.range(0, ops.size(unique), 1) <= ops.max(places, 0)
+        unique = ops.gather_nd(unique, ops.where(is_used)).output
     totals = ops.unsorted_segment_sum(values, places, ops.size(unique))
     return Rows(totals, unique, length)

@@ -148,10 +148,13 @@ class Adam(Optimizer):
         return ops.with_control_dependencies([update, *advances]).no_op()
 
     def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
+        return self._update_distinct(ops, variable, distinct(ops, parts))
+
+    def _update_distinct(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
         """TensorFlow has no sparse Adam op, so this does the dense op's arithmetic."""
         *_, m, v = self._state(ops, variable)
         (power1, power2), updates = self._advance(ops, variable)
-        gradient, ids, _ = distinct(ops, parts)
+        gradient, ids, _ = rows
 
         def averaged(slot: Variable, value: Operand[Any], beta: float) -> Operand[Any]:
             old = ops.resource_gather(slot.handle, ids, slot.dtype)
@@ -207,14 +210,13 @@ class AdamW(Adam):
             ops = ops.with_control_dependencies([variable.assign_sub(ops, decay)])
         return super()._update(ops, variable, gradient)
 
-    def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
+    def _update_distinct(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
         if variable not in self._exempt:
-            handle, ids = variable.handle, ops.unique(joined(ops, parts).ids).y
-            rows = ops.resource_gather(handle, ids, variable.dtype)
-            decay = rows * self._decay(ops, variable)
-            decayed = ops.resource_scatter_sub(handle, ids, decay)
+            old = ops.resource_gather(variable.handle, rows.ids, variable.dtype)
+            decay = old * self._decay(ops, variable)
+            decayed = ops.resource_scatter_sub(variable.handle, rows.ids, decay)
             ops = ops.with_control_dependencies([decayed])
-        return super()._update_rows(ops, variable, parts)
+        return super()._update_distinct(ops, variable, rows)
 
     def _decay(self, ops: Ops, variable: Variable) -> Operand[Any]:
         share = ops.constant(self.weight_decay, variable.dtype)

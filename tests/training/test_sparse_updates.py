@@ -330,6 +330,29 @@ def test_xla_compiles_a_step_that_was_traced_without_it(dtype):
     assert table.numpy().tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize("max_norm", [None, 0.5])
+@pytest.mark.parametrize("kind", [Adam, AdamW])
+def test_the_padding_of_xla_updates_no_row(kind, max_norm, is_masked):
+    batches = [0, 1, 2, 3], [3, 3, 3, 1], [0, 4, 4, 4], [1, 1, 1, 1], [5, 1, 2, 1]
+
+    def trained(**options):
+        ops, optimizer = Ops(Eager()), kind(0.1, lazy=True)
+        table = ResourceVariable.create(ops, START)
+
+        def train(ops, ids):
+            ids = ops.gather_nd(ids, ops.where(ids > 1)) if is_masked else ids
+            loss = ops.sum(ops.sin(ops.gather(table, ids)), [0, 1])
+            optimizer.minimize(ops, loss, [table], max_norm=max_norm)
+
+        step = Function.trace(train, TensorSpec(Int32, [4]), scope=ops, **options)
+        for ids in batches:
+            step(ops, ids)
+        return table.numpy()
+
+    np.testing.assert_allclose(trained(jit_compile=True), trained(), atol=1e-9)
+
+
 def test_no_step_makes_a_tensor_as_large_as_the_table():
     """A dense gradient, or a copy of the table, would raise the peak by 64 MB."""
     run_python("""
@@ -466,3 +489,23 @@ def test_deep_sums_do_not_multiply_the_rows(env):
             assert session.run(table).tolist() == [0, -1]
     else:
         assert table.numpy().tolist() == [0, -1]
+
+
+def test_saving_after_a_gather_copies_no_table(tmp_path):
+    run_python(f"""
+        import resource
+        from opsmith import *
+        from opsmith.ops import Ops
+
+        def peak():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+        ops = Ops(graph := Graph())
+        table = ResourceVariable.create(ops, Ones.create(ops, [2**19, 64], Float32))
+        with Session(graph) as session:
+            session.save({str(tmp_path / "before")!r})
+            session.run(table[[1]])
+            before = peak()
+            session.save({str(tmp_path / "after")!r})
+            assert peak() < before + 64
+    """)

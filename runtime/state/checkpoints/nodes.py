@@ -16,7 +16,8 @@ from opsmith.values.shapes import Shape
 class SaverNodes:
     """Each task writes and reads its own holders, so no value crosses the network.
 
-    Without `placed`, the nodes name no device.
+    Without `placed`, the nodes are for a file: they name no device, and use only ops
+    that old releases have too.
     """
 
     def __init__(
@@ -143,9 +144,14 @@ class SaverNodes:
         if holder.is_table:
             self._on(holder, name, holder.table_op("Export"), ["Tkeys", "Tvalues"])
             return [name, f"{name}:1"]
-        if holder.op.type == "VarHandleOp":
-            return [self._on(holder, name, "ReadVariableOp", ["dtype"])]
-        return [self._on(holder, name, "Identity", ["T"])]
+        if holder.op.type != "VarHandleOp":
+            return [self._on(holder, name, "Identity", ["T"])]
+        controls = []
+        if self._placed:
+            # After a gather, each read is a copy, and a save would hold them all at once.
+            sharing = f"{self._prefix}share/{holder.op.name}"
+            controls = ["^" + self._on(holder, sharing, "DisableCopyOnRead", ())]
+        return [self._on(holder, name, "ReadVariableOp", ["dtype"], controls)]
 
     def _assign(self, holder: Holder, *inputs: str) -> str:
         name = self.assign_name(holder)
