@@ -19,6 +19,7 @@ from opsmith.graphs.copying import renamed_node
 from opsmith.graphs.walking import consumers, walk
 from opsmith.protos.messages import GraphDef
 from opsmith.protos.op_kinds import COLOCATION_ATTR, PLACEHOLDERS
+from opsmith.values.dtypes import kind_of
 
 Tensors: TypeAlias = Sequence[Output[Any]]
 
@@ -32,6 +33,8 @@ _MAKES_NAN = re.compile(
     r"|(Log)?Softmax|Lgamma|Digamma|Erfinv|Ndtri|Cholesky"
     r"|Bitcast|StringToNumber|Decode\w+|Parse\w+"
 ).fullmatch
+
+_SUMS = "Add", "AddV2", "Sub", "BiasAdd"
 
 
 class Subgraph(NamedTuple):
@@ -48,8 +51,9 @@ def copy_program(
     names = {op: f"op{place}" for place, op in enumerate(ops)}
     feeds = {tensor: f"feed{place}" for place, tensor in enumerate(fed)}
     graph = NativeGraph(mirror.versions)
-    guarded = _nan_sources(subgraph)
-    graph.import_nodes(_encode(mirror, names, feeds, guarded), {})
+    varying = _varying(subgraph)
+    guarded, fenced = _nan_sources(subgraph, varying), _inner_sums(subgraph, varying)
+    graph.import_nodes(_encode(mirror, names, feeds, guarded, fenced), {})
     run_call = RunCall(
         graph,
         [((_raw(name), 0), tensor.dtype) for tensor, name in feeds.items()],
@@ -66,24 +70,45 @@ def copy_program(
     )
 
 
-def _nan_sources(subgraph: Subgraph) -> list[Output[Any]]:
+def _varying(subgraph: Subgraph) -> set[Output[Any]]:
+    """The feeds, and the tensors that depend on them."""
+    users = consumers(subgraph.ops, lambda op: op.inputs)
+
+    def results(x: Output[Any]) -> list[Output[Any]]:
+        return [result for op in users.get(x, ()) for result in op.outputs]
+
+    return set(walk(subgraph.fed, results))
+
+
+def _inner_sums(subgraph: Subgraph, varying: set[Output[Any]]) -> list[Output[Any]]:
+    """The sums to which a constant is added.
+
+    Grappler would move the constant into the sum, and `1 - p + 1e-8` could then be 0.
+    """
+    found = (
+        x
+        for op in subgraph.ops
+        if op.type in _SUMS and not varying.issuperset(op.inputs)
+        for x in op.inputs
+        if x.op.type in _SUMS and x in varying and kind_of(x.dtype) != "int"
+    )
+    return list(dict.fromkeys(found))
+
+
+def _nan_sources(subgraph: Subgraph, varying: set[Output[Any]]) -> list[Output[Any]]:
     """The tensors where a NaN may start that a merged ReLU would hide."""
     ops, fed = subgraph.ops, set(subgraph.fed)
 
     def sources(op: Operation) -> list[Operation]:
         return [x.op for x in op.inputs if x not in fed]
 
-    users = consumers(ops, sources)
-    takes_feeds = [op for op in ops if not fed.isdisjoint(op.inputs)]
-    varying = set(walk(takes_feeds, users.__getitem__))
-
     def is_source(x: Output[Any]) -> bool:
         if x in fed:
             return True
         # A check on a constant value would keep Grappler from folding it.
         if _DIVIDES(x.op.type):
-            return (last := x.op.inputs[-1]) in fed or last.op in varying
-        return x.op in varying and bool(_MAKES_NAN(x.op.type))
+            return x.op.inputs[-1] in varying
+        return x in varying and bool(_MAKES_NAN(x.op.type))
 
     before_relus = walk([op for op in ops if op.type in _HIDE_NAN], sources)
     inputs = dict.fromkeys(x for op in before_relus for x in op.inputs)
@@ -95,10 +120,12 @@ def _encode(
     names: dict[Operation, str],
     feeds: dict[Output[Any], str],
     guarded: Tensors,
+    fenced: Tensors,
 ) -> bytes:
     """A GraphDef of the ops under these names, with a placeholder for each feed.
 
     A run of it fails if one of the `guarded` tensors has a NaN or an infinity.
+    Grappler can merge nothing across the `fenced` ones.
     """
     graph_def, replaced = GraphDef(), dict(feeds)
 
@@ -116,6 +143,12 @@ def _encode(
         name = f"guard{place}"
         graph_def.node.append(
             new_node(name, "CheckNumerics", source(x), T=x.dtype, message=name)
+        )
+        replaced[x] = name
+    for place, x in enumerate(fenced):
+        name, shape = f"fence{place}", mirror.shape_of(x)
+        graph_def.node.append(
+            new_node(name, "EnsureShape", source(x), T=x.dtype, shape=shape)
         )
         replaced[x] = name
     # What waits for a fed placeholder waits for its feed.

@@ -169,11 +169,10 @@ def test_an_assertion_still_fails(ops, session, x):
 
 
 def test_a_copy_that_changes_more_than_rounding_is_dropped(ops, session, x, y):
-    # This rounds to whole numbers, unless Grappler cancels the two constants.
-    big = np.float32(1.5 * 2**23)
-    rounded = (y + big) + -big
-    results = [session.run(rounded, {x: IMAGE}) for _ in range(8)]
-    assert all(np.array_equal(each, results[0].round()) for each in results)
+    # This is finite, unless Grappler multiplies the two constants first.
+    huge = ops.tanh(y * 1e-30) * 1e30 * 1e30
+    assert changes(session, huge, {x: IMAGE}) == STAYS
+    assert not session._runner.native._side_sessions
 
 
 def dense_relu(ops, x, relu="relu"):
@@ -235,6 +234,15 @@ def test_checking_for_a_nan_keeps_a_model_as_it_is(ops, session):
         (lambda ops, x: ops.log(ops.softmax(x)), [0, 200], [-np.inf, 0]),
         (lambda ops, x: ops.pow(x, 0.5), [-np.inf, 4], [np.inf, 2]),
         (lambda ops, x: x * 0.0, [np.nan, 4], [np.nan, 0]),
+        (lambda ops, x: 1.0 - x + 2.0**-30, [1, 0], [2.0**-30, 1]),
+        (lambda ops, x: 2.0**-30 + (x - x[::-1]), [1, 1], [2.0**-30] * 2),
+        (lambda ops, x: x[::-1] - x + 2.0**-30, [1, 1], [2.0**-30] * 2),
+        (lambda ops, x: x + 2.0**23 - 2.0**23, [0.25, 1.75], [0, 2]),
+        (
+            lambda ops, x: (ops.bias_add(x[None], [-1.0, -1.0]) + 2.0**-30)[0],
+            [1, 2],
+            [2.0**-30, 1],
+        ),
     ],
 )
 def test_arithmetic_keeps_its_meaning(ops, session, x, y, finish, odd, expected):
