@@ -156,6 +156,9 @@ def test_keys_and_partial_as_the_error_advises(tmp_path, ops):
             session.restore(prefix, keys={new: "old", w: "misspelt"})
         with pytest.raises(FileError, match="no value for 'new', 'w'.*keys=$"):
             session.restore(prefix, keys={new: "no", w: "no"}, partial=True)
+        with pytest.warns(UserWarning, match="keys= names 'Old'") as caught:
+            session.restore(prefix, keys={new: "Old"}, partial=True)
+        assert caught[0].filename == __file__ and session.run([w, new]) == [2, 2]
 
 
 def test_a_table_takes_a_key_too(tmp_path):

@@ -78,6 +78,11 @@ class Matcher:
         """The holders to read from a checkpoint whose keys cannot be listed."""
         return [*self._given, *[x for x in self._by_saver() if not x.is_optional]]
 
+    def unmet(self, entries: Entries) -> list[str]:
+        """The keys that the user gave and the checkpoint lacks."""
+        keys = (x.key for holder in self._given for x in holder.tensors)
+        return [key for key in keys if key not in entries]
+
     def match(
         self,
         entries: Entries,

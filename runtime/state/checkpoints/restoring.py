@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 
 from opsmith.core.builder import build_op
@@ -58,9 +59,13 @@ def found_in(
     if (index := files.open_checkpoint(source)) is not None:
         objects = functools.partial(_read_objects, source, layers)
         try:
-            return matcher.match(index.entries, objects, partial)
+            found = matcher.match(index.entries, objects, partial)
         except OpsmithError as error:
             raise FileError(f"{prefix}: cannot restore: {error}") from None
+        if unmet := matcher.unmet(index.entries):  # They may be misspelt.
+            message = f"{prefix}: keys= names {listing(unmet)}, which it does not have"
+            warnings.warn(message, stacklevel=4)
+        return found
     if partial:
         raise FileError(
             f"{prefix}: cannot restore a part of it: the keys of TensorFlow's old "
