@@ -13,6 +13,7 @@ from opsmith.errors import OpsmithAttributeError, OpsmithTypeError, OpsmithValue
 from opsmith.graphs.backend import transaction
 from opsmith.locations import format_location, user_location
 from opsmith.ops import Ops
+from opsmith.protos.familiar_names import ops_known_as
 from opsmith.values.dtypes import Bool, DType, Kind, String, as_dtype, kind_of
 from opsmith.values.foreign import adopted
 from opsmith.wording import did_you_mean, expect
@@ -90,8 +91,13 @@ def blamed(function: str) -> Iterator[None]:
 
 def no_function(name: str, known: Sequence[str]) -> OpsmithAttributeError:
     """The elementwise functions, which NumPy's users look for here, are ops."""
-    is_op = not name.startswith("_") and name in dir(Ops)
-    hint = f"; use ops.{name}" if is_op else did_you_mean(name, known, str)
+    methods = [each for each in dir(Ops) if not each.startswith("_")]
+    found = [name] if name in methods else ops_known_as(name, methods)
+    is_renamed = any(map(name.startswith, known))  # As `concatenate` is.
+    if name in methods or (found and not is_renamed):
+        hint = f"; use ops.{found[0]}"
+    else:
+        hint = did_you_mean(name, known, str)
     return OpsmithAttributeError(f"opsmith.arrays has no {name!r}{hint}")
 
 

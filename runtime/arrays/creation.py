@@ -23,7 +23,7 @@ from opsmith.arrays.type_vars import (
     Sizes,
     Tensor,
 )
-from opsmith.core.constant import ArrayOf, Nested
+from opsmith.core.constant import ArrayOf, Nested, UntypedArray
 from opsmith.core.operands import Operand, OperandLike, Output
 from opsmith.core.scope import Scope
 from opsmith.ops import Ops
@@ -51,6 +51,16 @@ def asarray(
     device: Device = None,
     copy: bool | None = None,
 ) -> Output[AnyT]: ...
+@overload
+def asarray(
+    scope: Scope,
+    obj: UntypedArray,
+    /,
+    *,
+    dtype: None = None,
+    device: Device = None,
+    copy: bool | None = None,
+) -> Output[Any]: ...
 @overload
 def asarray(
     scope: Scope,

@@ -172,7 +172,8 @@ def _freedom(ops: Ops, x: Tensor, axis: Axes | None, correction: float) -> Tenso
         known = math.prod(size or 0 for size in sizes) - correction
         return tensor(ops, known if known > 0 else math.nan, x.dtype)
     left = _count(ops, x, axis) - correction
-    return ops.select_v2(left > 0, left, math.nan)
+    # This is 0 / 0 if none is left. A constant NaN would always trip `check_numerics`.
+    return ops.maximum(left, 0) / cast(ops, left > 0, x.dtype)
 
 
 def _count(ops: Ops, x: Tensor, axis: Axes | None) -> Tensor:

@@ -23,6 +23,9 @@ _T = TypeVar("_T")
 # The datetime64 array, which no tensor can be, is here for mypy. Given only one array
 # type, it types `np.ones(3, np.int64)` as an array of Any, and picks the first overload.
 ArrayOf: TypeAlias = NDArray[_Scalar] | NDArray[np.datetime64] | _Scalar
+# No tensor has these dtypes, so only an array of unknown dtype matches. It comes before
+# the other arrays, since pyright would give it the first one's dtype.
+UntypedArray: TypeAlias = NDArray[np.datetime64] | NDArray[np.timedelta64]
 Nested: TypeAlias = (
     _T | Sequence[_T] | Sequence[Sequence[_T]] | Sequence[Sequence[Sequence[_T]]]
 )
@@ -46,6 +49,10 @@ else:
 def make_constant(
     scope: Scope, value: TensorLike, dtype: type[D], *, name: str | None = None
 ) -> "Constant[D]": ...
+@overload
+def make_constant(
+    scope: Scope, value: UntypedArray, *, name: str | None = None
+) -> "Constant[Any]": ...
 @overload
 def make_constant(
     scope: Scope, value: ArrayOf[np.float32], *, name: str | None = None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opsmith.core.builder import build_op, draft_of
-from opsmith.core.constant import ArrayOf, Nested, overloaded_static
+from opsmith.core.constant import ArrayOf, Nested, UntypedArray, overloaded_static
 from opsmith.core.inputs import first_operand
 from opsmith.core.operands import D, Operand, OperandLike, Output, is_lazy
 from opsmith.core.operation import Operation
@@ -48,6 +48,10 @@ def create_variable(
 def create_variable(
     scope: Scope, initial: OperandLike[D], dtype: type[D], **options: Unpack[_Options]
 ) -> "ResourceVariable[D]": ...
+@overload
+def create_variable(
+    scope: Scope, initial: UntypedArray, **options: Unpack[_Options]
+) -> "ResourceVariable[Any]": ...
 @overload
 def create_variable(
     scope: Scope, initial: ArrayOf[np.float32], **options: Unpack[_Options]

@@ -17,6 +17,7 @@ from opsmith import (
     Int64,
     OpsmithError,
     ResourceVariable,
+    Session,
     String,
     UInt8,
     arrays,
@@ -272,7 +273,13 @@ def test_a_refusal_names_the_line_and_the_function_once(ops, call, message):
 
 
 @pytest.mark.parametrize(
-    "name, hint", [("exp", "use ops.exp"), ("concatenate", "did you mean concat")]
+    "name, hint",
+    [
+        ("exp", "use ops.exp"),
+        ("clip", "use ops.clip_by_value"),
+        ("isnan", "use ops.is_nan"),
+        ("concatenate", "did you mean concat"),
+    ],
 )
 def test_a_missing_function_leads_to_an_op_or_to_its_standard_name(name, hint):
     with pytest.raises(AttributeError, match=hint):
@@ -299,3 +306,10 @@ def test_a_model_builds_without_shape_inference(graph, ops):
         scores = arrays.tril(arrays.matmul(h, arrays.matrix_transpose(h)))
         best = arrays.argmax(arrays.softmax(scores - arrays.mean(scores), 1), axis=-1)
     assert run(graph, best).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("function", [arrays.var, arrays.std])
+def test_a_spread_over_an_unknown_size_passes_the_check_for_nans(graph, ops, function):
+    x = ops.placeholder(Float32, shape=(None,))
+    with Session(graph, check_numerics=True) as session:
+        assert session.run(function(x), {x: [1, 3]}) == pytest.approx(1)

@@ -19,11 +19,13 @@ from opsmith import (
     Op,
     Operand,
     Output,
+    ResourceVariable,
     Scope,
     Session,
     String,
     UInt8,
     Zeros,
+    arrays,
     typed,
 )
 from opsmith.ops import (
@@ -66,6 +68,12 @@ def constants() -> None:
     assert_type(ops.constant(np.array([1, 2], dtype=np.int64)).dtype, type[Int64])
     assert_type(ops.constant(1, Int64).dtype, type[Int64])
     ops.add(x, ops.constant(np.zeros(3, np.int32)))  # error
+
+
+def an_array_of_unknown_dtype_is_not_taken_for_float32(ids: Operand[Int64]) -> None:
+    ops.add(ids, ops.constant(np.array([1, 2])))
+    ops.add(ids, arrays.asarray(ops, np.array([1, 2])))
+    ops.add(ids, ResourceVariable.create(ops, np.array([1, 2])))
 
 
 def literals_stand_for_operands() -> None:
