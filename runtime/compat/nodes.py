@@ -61,6 +61,12 @@ class NodeChecker:
                 yield from self._check_value(attr, values[attr.name], in_function)
             elif attr.name not in values:
                 yield "missing_attr", attr.name, f"attr {attr.name!r} is missing"
+        if node.op == "Const" and {"value", "dtype"} <= values.keys():
+            held, stated = values["value"].tensor.dtype, values["dtype"].type
+            if held and stated and held != stated:
+                yield "disallowed_value", "value", (
+                    f"attr 'value' is {dtype_name(held)}, but 'dtype' is {dtype_name(stated)}"
+                )
         declared = {attr.name for attr in op_def.attr}
         singles = {attr.name for attr in op_def.attr if not split_kind(attr.type)[1]}
         for name in sorted(node.attr):

@@ -28,6 +28,7 @@ from opsmith.engine.pending_ops import PendingOps
 from opsmith.errors import EngineError, NotFoundError, OpsmithValueError
 from opsmith.graphs.copying import renamed_node
 from opsmith.graphs.exporting import encode_nodes
+from opsmith.graphs.function_defs import check_constant
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.private_state import has_private_state, name_state
 from opsmith.graphs.walking import back_edges, consumers, sources_of, walk
@@ -214,8 +215,14 @@ class GraphMirror:
         library = self.graph.library
         functions = library.called_by_forms(forms)
         gradients: dict[str, FunctionDef] = {}
+        unchecked = {x for x in forms if x.is_loaded and x.schema.name == "Const"}
+        for op in ops if unchecked else ():
+            if form_of(op) in unchecked:
+                check_constant(op.node_def)
         if functions:
             unseen = [f for f in functions if f.signature.name not in self._functions]
+            for node in (node for each in unseen for node in each.node_def):
+                check_constant(node)
             samples = _first_of_each_form(ops)
             check_calls(samples, unseen, library)
             check_call_depths(samples, library)

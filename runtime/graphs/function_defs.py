@@ -134,12 +134,16 @@ def bind_node(node: NodeDef, binding: OpForm) -> NodeDef:
     for value in values_in(node.attr):
         if value.placeholder:
             value.CopyFrom(binding.attr(value.placeholder))
+    check_constant(node)
+    return node
+
+
+def check_constant(node: NodeDef) -> None:
+    """TensorFlow aborts if it evaluates a constant whose value has another dtype."""
     if node.op == "Const" and "value" in node.attr and "dtype" in node.attr:
-        # TensorFlow aborts if it optimises a constant whose value has another dtype.
         with labelled(node_label(node.name, node.op)):
             if number := node.attr["dtype"].type:
                 check_constant_dtype(node.attr["value"], dtype_of_number(number))
-    return node
 
 
 def dtype_of_argument(arg: OpDef.ArgDef) -> type[DType]:
