@@ -12,13 +12,10 @@ from opsmith.errors import (
     OpsmithValueError,
 )
 from opsmith.graphs.backend import graph_of
-from opsmith.graphs.known_values import evident_shape
+from opsmith.models.contents import settings_of, weights_of
 from opsmith.models.opening import Ends, Model, describe
 from opsmith.models.samples import as_array, difference, read_samples, seeded_inputs
 from opsmith.protos.tensor_names import parse_input
-from opsmith.state.holders import holders_of
-from opsmith.state.variable_defs import wrap_variable
-from opsmith.values.dtypes import kind_of
 
 
 class Gap(NamedTuple):
@@ -53,7 +50,14 @@ def diff_models(old: Model, new: Model, samples: Sequence[str] = ()) -> ModelDif
     inputs = {name: old.tensors(ends.inputs) for name, ends in old.signatures.items()}
     given = read_samples(samples, inputs)
     with _noting(found, "weights"):
-        found.weights.extend(_weight_gaps(_weights(old), _weights(new)))
+        found.weights.extend(_weight_gaps(weights_of(old), weights_of(new)))
+    with _noting(found, "constants"):
+        # Any change to the ops adds and removes some, which would bury the weights.
+        settings = _weight_gaps(settings_of(old), settings_of(new))
+        listed = {gap.name for gap in found.weights}
+        found.weights.extend(
+            gap for gap in settings if gap.old and gap.new and gap.name not in listed
+        )
     for name, ends in old.signatures.items():
         with _noting(found, f"the outputs of {name!r}"):
             found.outputs.extend(_output_gaps(name, old, new, ends, given[name]))
@@ -87,19 +91,6 @@ def _gaps(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Gap]:
     for name in sorted(old.keys() | new.keys()):
         if old.get(name) != new.get(name):
             yield Gap(name, old.get(name), new.get(name))
-
-
-def _weights(model: Model) -> dict[str, NDArray[Any]]:
-    """The variables, and the constants that a frozen model has in their place."""
-    graph = graph_of(model.graph)
-    holders = [x for x in holders_of(graph) if not (x.is_table or x.is_optional)]
-    variables = {x.op.name: wrap_variable(x.op, False) for x in holders}
-    values = model.session().run(variables) if variables else {}
-    for op in graph.ops:
-        is_float = op.type == "Const" and kind_of(op.outputs[0].dtype) == "float"
-        if is_float and not op.is_init and evident_shape(op.outputs[0]).rank:
-            values[op.name] = op.get_attr("value")
-    return {name: as_array(value) for name, value in values.items()}
 
 
 def _weight_gaps(
