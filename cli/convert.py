@@ -17,6 +17,7 @@ from opsmith.cli.models import (
 from opsmith.cli.registries import locate_each, op_defs, read_release
 from opsmith.cli.terminal import count, print_table, say, warn
 from opsmith.errors import OpsmithValueError
+from opsmith.wording import listing
 
 if TYPE_CHECKING:
     from opsmith.generator.sources import Catalog
@@ -118,7 +119,7 @@ def convert(
     # A GraphDef has no signatures, so nobody could tell the tensors of several apart.
     if is_graph_file and not signature and DEFAULT_SIGNATURE in source.signatures:
         options = dataclasses.replace(options, signatures=[DEFAULT_SIGNATURE])
-    result, reference = converting.convert(source, options)
+    result, reference, widened = converting.convert(source, options)
     if release and release.dtypes:
         _check_dtypes(result, release)
     with writing.written(result, str(out)) as read_back:
@@ -127,6 +128,11 @@ def convert(
         elif verify:
             warn("not verified, since TensorFlow is not installed")
     _print_summary(result, out, is_graph_file)
+    if widened:
+        warn(
+            f"the original refuses the new shape of {listing(widened)}. A size that the "
+            "graph holds as a constant has stayed, so check the outputs yourself"
+        )
     if (extra := model / "assets.extra").is_dir():
         warn(f"{extra} was not copied, since it may describe the original")
 

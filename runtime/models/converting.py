@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 from opsmith import transforms
 from opsmith.core.operands import Output
+from opsmith.core.operation import form_of
 from opsmith.core.registry import Registry
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.known_values import known_shape
-from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of, key_of
+from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of
 from opsmith.protos.op_kinds import INPUTS
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.transforms.pruning import cut
 from opsmith.transforms.shapes import fits
+from opsmith.transforms.sharing import share_constants
 from opsmith.values.shapes import ShapeLike, as_shape
 from opsmith.wording import listing
 
@@ -35,6 +37,8 @@ class Conversion(NamedTuple):
     model: Model
     reference: Model
     """What `model` must agree with. It has the same signatures, under the same keys."""
+    widened: Sequence[str]
+    """The inputs whose new shapes the original would refuse."""
 
 
 def convert(source: Model, options: Options) -> Conversion:
@@ -56,8 +60,8 @@ def convert(source: Model, options: Options) -> Conversion:
         for key, shape in options.shapes.items()
         for tensor in _inputs_named(model, key)
     }
-    if not all(fits(as_shape(shapes[x]), known_shape(x)) for x in shapes):
-        # The original would refuse inputs of the new shapes.
+    widened = [x.name for x in shapes if not fits(as_shape(shapes[x]), known_shape(x))]
+    if widened:
         pruned = transforms.prune(model.graph, kept)
         graph = transforms.set_shapes(pruned, {x.name: shapes[x] for x in shapes})
         reference = model.with_graph(graph, ends)
@@ -72,11 +76,13 @@ def convert(source: Model, options: Options) -> Conversion:
         graph = transforms.clear_devices(graph)
     if options.optimize:
         graph = transforms.fold_batch_norms(transforms.fold_constants(graph))
+        if len(ends) > 1:  # Each signature's copy of a layer was folded on its own.
+            graph = share_constants(graph)
     if options.optimize or options.freeze:
         graph = transforms.prune(graph, kept)
     if options.registry is not None:
         graph = transforms.retarget(graph, options.registry)
-    return Conversion(model.with_graph(graph, ends), reference)
+    return Conversion(model.with_graph(graph, ends), reference, widened)
 
 
 def with_names_of(model: Model, signature: Ends, names: Sequence[str]) -> Model:
@@ -85,6 +91,10 @@ def with_names_of(model: Model, signature: Ends, names: Sequence[str]) -> Model:
     keys = {*signature.inputs, *signature.outputs}
     if all(x in keys or parse_input(x).source in ops for x in names):
         return model
+    return _inlined(model, signature)
+
+
+def _inlined(model: Model, signature: Ends) -> Model:
     own = [x for side in signature for x in side.values()]
     graph = transforms.prune(model.graph, own) if signature.outputs else model.graph
     return model.with_graph(transforms.inline(graph), model.signatures)
@@ -103,7 +113,10 @@ def named_tensors(
 ) -> dict[str, Output[Any]]:
     """Each name is a key of the signature, or else a tensor's."""
     tensors = {name: _tensor(model, keys.get(name, name)) for name in names}
-    return {name if name in keys else key_of(x): x for name, x in tensors.items()}
+    return {
+        name if name in keys else name.removesuffix(":0"): x
+        for name, x in tensors.items()
+    }
 
 
 def _tensor(model: Model, name: str) -> Output[Any]:
@@ -121,6 +134,10 @@ def _cut(source: Model, options: Options) -> tuple[Model, Model]:
         raise OpsmithValueError("--input and --output cut one signature, not several")
     name, old = chosen_signature(source, next(iter(options.signatures), None))
     whole = with_names_of(source, old, [*options.inputs, *options.outputs])
+    # A call computes all its results, so to keep only some takes its body.
+    is_partial = bool(options.outputs and old.outputs.keys() - set(options.outputs))
+    if is_partial and whole is source and old.outputs.keys() & options.outputs:
+        whole = _inlined(source, old)
     inputs = named_tensors(whole, old.inputs, options.inputs)
     # An input of the signature that is no placeholder must be cut at too.
     inner = {
@@ -131,7 +148,9 @@ def _cut(source: Model, options: Options) -> tuple[Model, Model]:
     )
     if not outputs:
         raise OpsmithValueError("the model has no outputs to keep; give --output")
-    graph, new_names = cut(whole.graph, outputs, inner | inputs)
+    if is_partial and whole is not source:
+        outputs = {k: _apart(x) if k in old.outputs else x for k, x in outputs.items()}
+    graph, new_names = cut(whole.graph, outputs, inner | inputs, is_partial=is_partial)
     keys = {tensor: key for key, tensor in old.inputs.items()}
     keys |= {new_names.get(x.name, x.name): key for key, x in (inner | inputs).items()}
     needed = ends_of([graph.output(x.name) for x in outputs.values()]).inputs
@@ -142,10 +161,18 @@ def _cut(source: Model, options: Options) -> tuple[Model, Model]:
         )
     results = {key: x.name for key, x in outputs.items()}
     before = fed | {key: x.name for key, x in (inner | inputs).items() if key in fed}
-    return (
-        Model(whole.graph, {name: Ends(before, results)}, whole.session, whole.tags),
-        whole.with_graph(graph, {name: Ends(fed, results)}),
-    )
+    part = whole.with_graph(graph, {name: Ends(fed, results)})
+    given = whole.tensors(before).values()
+    if set(ends_of(list(outputs.values()), given).inputs.values()) - {*before.values()}:
+        return part, part  # The whole model waits for an input that the part has lost.
+    ends = {name: Ends(before, results)}
+    return Model(whole.graph, ends, whole.session, whole.tags), part
+
+
+def _apart(x: Output[Any]) -> Output[Any]:
+    """Goes behind the op that joins an inlined call's results, which needs them all."""
+    is_joint = x.op.type == "IdentityN" and form_of(x.op).attrs.keys() == {"T"}
+    return x.op.inputs[x.index] if is_joint and not x.op.control_inputs else x
 
 
 def _inputs_named(model: Model, name: str) -> list[Output[Any]]:

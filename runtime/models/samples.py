@@ -103,12 +103,15 @@ def seeded_inputs(tensors: Mapping[str, Output[Any]]) -> Arrays:
     An input that has a default is left to it.
     """
     random, arrays = np.random.default_rng(0), {}
+    # Inputs mostly share their batch size, so one that states it speaks for the rest.
+    stated = {x[0] for x in map(known_shape, tensors.values()) if (x.rank or 0) > 1}
+    batch = max((x for x in stated if x and x <= _OTHER_SIZE), default=_BATCH)
     for key, tensor in sorted(tensors.items()):
         if tensor.op.type == "PlaceholderWithDefault":
             continue
         shape = known_shape(tensor)
         sizes = [
-            (_OTHER_SIZE if axis else _BATCH) if size is None else size
+            (_OTHER_SIZE if axis else batch) if size is None else size
             for axis, size in enumerate([None] if shape.rank is None else shape)
         ]
         if math.prod(sizes) > _MAX_SEEDED:

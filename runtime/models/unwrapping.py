@@ -5,18 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from opsmith.core.operands import Output
-from opsmith.core.operation import Operation, form_of, is_ref, schema_of
+from opsmith.core.operation import Operation, is_ref, schema_of
 from opsmith.graphs.copying import renamed_node
 from opsmith.graphs.graph import OpGraph
-from opsmith.graphs.private_state import CALLERS
 from opsmith.graphs.walking import in_graph_order, sources_of, walk
 from opsmith.protos.messages import NodeDef
 from opsmith.protos.name_table import NameTable, is_name
 from opsmith.protos.op_kinds import COLOCATION_ATTR, FLOW_OPS, INPUTS, VARIABLES
-from opsmith.state.writes import written_by
+from opsmith.state.writes import only_reads, written_by
 
 _is_call = re.compile(r"(Stateful)?PartitionedCall(_[0-9]+)?").fullmatch
-_is_read = re.compile("ReadVariableOp|ResourceGather|LookupTableFind").match
 _IDENTITIES = ("Identity", "IdentityN")
 
 _End = Output[Any] | Operation
@@ -92,11 +90,8 @@ class Unwrapped:
         if not self._reads_are_free:
             return False
         is_handle = not op.inputs and "shared_name" in schema_of(op).attrs
-        if is_handle or not schema_of(op).op_def.is_stateful:
-            return True
-        types = self._graph.library.op_types([form_of(op)]) - CALLERS
-        schemas = (self._graph.schema(each) for each in types if not _is_read(each))
-        return not any(schema.op_def.is_stateful for schema in schemas)
+        is_stateful = schema_of(op).op_def.is_stateful
+        return is_handle or not is_stateful or only_reads(op, self._graph)
 
 
 def _is_wrapping(name: str) -> bool:

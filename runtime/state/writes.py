@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 
 from opsmith.core.operation import Operation, form_of, is_ref, schema_of
 from opsmith.graphs.graph import OpGraph
+from opsmith.graphs.private_state import CALLERS
 from opsmith.graphs.walking import ancestors, before_identities
 from opsmith.protos.op_kinds import VARIABLES
 from opsmith.values.dtypes import Resource
@@ -14,6 +15,7 @@ _WRITES = re.compile(
     r"|Stateful(Uniform|Standard|Truncated|Random)|Rng(ReadAnd)?Skip|DestroyResource"
     r"|LookupTable(Import|Insert|Remove)|InitializeTable"
 ).match
+_is_read = re.compile("ReadVariableOp|ResourceGather|LookupTableFind").match
 
 
 def written_by(op: Operation, graph: OpGraph) -> list[Operation]:
@@ -28,6 +30,13 @@ def written_by(op: Operation, graph: OpGraph) -> list[Operation]:
     if all("Table" in each for each in writes):  # Then it only reads any variables.
         return [x for x in resources if writes and x.type not in VARIABLES]
     return resources
+
+
+def only_reads(op: Operation, graph: OpGraph) -> bool:
+    """Whether the op, and any function that it runs, uses state only to read it."""
+    types = graph.library.op_types([form_of(op)]) - CALLERS
+    schemas = (graph.schema(each) for each in types if not _is_read(each))
+    return not any(schema.op_def.is_stateful for schema in schemas)
 
 
 def replaced_by_restore(

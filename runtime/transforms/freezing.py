@@ -1,6 +1,7 @@
 """`freeze`: a graph that has a session's variables as constants."""
 
 import functools
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, cast
 
@@ -22,6 +23,7 @@ from opsmith.graphs.walking import (
     build_order,
     consumers,
     in_graph_order,
+    sources_of,
     walk,
 )
 from opsmith.protos.op_kinds import PLACEHOLDERS, VARIABLES
@@ -48,6 +50,7 @@ from opsmith.wording import expect
 
 _REPEATABLE = ("InitializeTable", "LookupTableImport", "HashTable", "ReadVariableOp")
 _VARIABLE_TYPES = ResourceVariable, ReferenceVariable
+_is_seed = re.compile(r"seed_generator_state(_[0-9]+)?$").search
 _LOOKUPS = ("LookupTableFind", "LookupTableSize")
 
 
@@ -156,7 +159,8 @@ def _needed(
     graph: OpGraph, ends: Sequence[Operation], stored: Container[Operation]
 ) -> tuple[list[Operation], list[Operation]]:
     """The ops to freeze, and those of them that set up a resource, such as a table."""
-    serving = set(ancestors(ends))
+    spare = _unused_seed_updates(graph, ends)
+    serving = set(walk(ends, sources_of, spare))
     others = [op for op in graph.ops if op not in serving]
     superseded = {
         op
@@ -180,6 +184,23 @@ def _needed(
     kept = set(walk(ends, needs))
     ops = build_order(in_graph_order(kept), {op for op in others if op not in kept})
     return ops, [op for op in steps if op in kept]
+
+
+def _unused_seed_updates(graph: OpGraph, ends: Sequence[Operation]) -> set[Operation]:
+    """Keras's recurrent layers draw dropout masks even for inference, and drop them."""
+    seeds = [op for op in graph.ops if op.type == "VarHandleOp" and _is_seed(op.name)]
+    users = consumers(graph.ops if seeds else (), lambda op: [x.op for x in op.inputs])
+    updates, wanted = set[Operation](), set(ends)
+    for seed in seeds:
+        reached = walk(users[seed], users.__getitem__)
+        stateful = [op for op in reached if schema_of(op).op_def.is_stateful]
+        if wanted.isdisjoint(reached) and all(
+            op.type in ("ReadVariableOp", "AssignVariableOp")
+            and op.inputs[0].op is seed
+            for op in stateful
+        ):
+            updates.update(op for op in stateful if not op.outputs)
+    return updates
 
 
 def _store_tables(

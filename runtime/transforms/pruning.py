@@ -14,6 +14,7 @@ from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.known_values import known_shape
 from opsmith.graphs.library import Definition
 from opsmith.graphs.meta_graphs import file_header, names_in
+from opsmith.graphs.private_state import CALLERS
 from opsmith.graphs.saved_gradients import note_wirings, noted_wiring
 from opsmith.graphs.walking import (
     before_identities,
@@ -33,7 +34,7 @@ from opsmith.protos.op_kinds import ANONYMOUS, PLACEHOLDERS, READS, VARIABLES
 from opsmith.protos.parsing import copy_of
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.state.variable_defs import variable_definitions, wrap_variable
-from opsmith.state.writes import written_by
+from opsmith.state.writes import only_reads, written_by
 from opsmith.transforms import belongings
 from opsmith.transforms.bodies import rewrite_function
 from opsmith.transforms.rewriting import public, source_of, splice
@@ -55,11 +56,17 @@ def prune(graph: Graph, outputs: Targets, inputs: Targets = ()) -> Graph:
 
 
 def cut(
-    graph: Graph, outputs: Targets, inputs: Targets, restored: Container[Operation] = ()
+    graph: Graph,
+    outputs: Targets,
+    inputs: Targets,
+    restored: Container[Operation] = (),
+    *,
+    is_partial: bool = False,
 ) -> tuple[Graph, dict[str, str]]:
     """`prune`, and the name of each new placeholder by that of the tensor it replaces.
 
     The `restored` variables and tables get their values elsewhere, so lose their init ops.
+    `is_partial` says that the outputs are only some of an inlined call's.
     """
     source = source_of(graph)
     ends = [x if isinstance(x, Operation) else x.op for x in resolve(source, outputs)]
@@ -67,7 +74,7 @@ def cut(
     if not ends:
         raise OpsmithValueError("prune needs at least one output")
     lists = _lists_of(source)
-    kept = needed(source, ends, cuts, restored, lists)
+    kept = needed(source, ends, cuts, restored, lists, is_partial)
 
     target = belongings.empty_like(source)
     definitions = _with_wirings(source)
@@ -174,6 +181,7 @@ def needed(
     cuts: Sequence[Output[Any]],
     restored: Container[Operation],
     lists: MetaGraphDef | None = None,
+    is_partial: bool = False,
 ) -> set[Operation]:
     """The ops that `cut` keeps."""
     lists = _lists_of(graph) if lists is None else lists
@@ -198,8 +206,11 @@ def needed(
 
     # An inlined call waits for all its reads, which would keep what a cut leaves behind.
     idle: set[Operation] = set()
-    for op in walk(graph.ops if fed else (), lambda op: op.control_inputs):
-        if op.type in READS and idle.issuperset(op.control_inputs):
+    for op in walk(
+        graph.ops if fed or is_partial else (), lambda op: op.control_inputs
+    ):
+        is_read = op.type in READS or (op.type in CALLERS and only_reads(op, graph))
+        if is_read and idle.issuperset(op.control_inputs):
             idle.add(op)
     spared = {x for op in fills if op in restored for x in fills[op] if x.is_init}
 

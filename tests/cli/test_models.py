@@ -5,10 +5,20 @@ import shutil
 import numpy as np
 import pytest
 
-from opsmith import Float32, Graph, ResourceVariable, SavedModel, Session
+from opsmith import (
+    Float32,
+    Function,
+    Graph,
+    Int64,
+    ResourceVariable,
+    SavedModel,
+    Session,
+    TensorSpec,
+)
 from opsmith.graphs.walking import ancestors
 from opsmith.models.samples import difference
 from opsmith.ops import Ops
+from opsmith.protos.function_names import all_nodes
 from opsmith.protos.model_files import read_model
 from tests.support.child import run_python
 from tests.support.cli import opsmith, opsmith_json
@@ -385,3 +395,26 @@ def test_a_damaged_archive(scaling, tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[:70] + b"\xff" * 40 + data[110:])
     assert "no .npy" in opsmith("run", scaling, "--input", path, exit_code=2).stderr
+
+
+def test_a_wider_shape_gets_a_warning(scaling, tmp_path):
+    command = "convert", scaling, "--out", tmp_path / "out", "--shape"
+    assert "refuses the new shape of 'x:0'" in opsmith(*command, "in=?,3").stderr
+    assert "refuses" not in opsmith(*command, "in=1,3").stderr
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+def test_a_constant_of_another_dtype_than_it_states(tmp_path, in_function):
+    """TensorFlow would abort when it evaluates the slice's bounds."""
+    ops = Ops(graph := Graph())
+    x = ops.placeholder(Float32, shape=(4,))
+    spec = TensorSpec(Float32, (4,))
+    _ = Function.trace(lambda _, x: x[1:3], spec)(ops, x) if in_function else x[1:3]
+    graph_def = graph.to_graph_def()
+    node = next(node for _, node in all_nodes(graph_def) if node.op == "Const")
+    node.attr["value"].tensor.dtype = Int64.number
+    (path := tmp_path / "model.pb").write_bytes(graph_def.SerializeToString())
+    cause = "attr 'value' is int64, but 'dtype' is int32"
+    assert cause in opsmith("check", path, exit_code=1).stdout
+    command = "run", path, "--input", saved(tmp_path / "x.npy", np.ones(4, np.float32))
+    assert cause in opsmith(*command, exit_code=2).stderr
