@@ -3,7 +3,7 @@
 import ctypes
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opsmith.core.operands import Output
@@ -35,6 +35,12 @@ _MAKES_NAN = re.compile(
 ).fullmatch
 
 _SUMS = "Add", "AddV2", "Sub", "BiasAdd"
+_USES_ONLY_SHAPE = re.compile(r"ShapeN?|Size|Rank|(Ones|Zeros)Like").fullmatch
+# Grappler removes many kinds of op where they change nothing, but never these.
+_NEVER_SKIPPED = re.compile(
+    r"Conv[23]D|DepthwiseConv2dNative|(Batch)?MatMul(V[23])?|Relu6?|Tanh|Sigmoid|Erfc?"
+    r"|Exp|Softmax|Square(dDifference)?"
+).fullmatch
 
 
 class Subgraph(NamedTuple):
@@ -51,8 +57,7 @@ def copy_program(
     names = {op: f"op{place}" for place, op in enumerate(ops)}
     feeds = {tensor: f"feed{place}" for place, tensor in enumerate(fed)}
     graph = NativeGraph(mirror.versions)
-    varying = _varying(subgraph)
-    guarded, fenced = _nan_sources(subgraph, varying), _inner_sums(subgraph, varying)
+    guarded, fenced = _nan_sources(subgraph), _inner_sums(subgraph)
     graph.import_nodes(_encode(mirror, names, feeds, guarded, fenced), {})
     run_call = RunCall(
         graph,
@@ -70,34 +75,42 @@ def copy_program(
     )
 
 
-def _varying(subgraph: Subgraph) -> set[Output[Any]]:
-    """The feeds, and the tensors that depend on them."""
-    users = consumers(subgraph.ops, lambda op: op.inputs)
+def _following(
+    subgraph: Subgraph,
+    starts: Tensors,
+    is_end: Callable[[str], object] = lambda _: False,
+) -> set[Output[Any]]:
+    """These tensors, and those that depend on them through ops that are no end."""
+    users = consumers(subgraph.ops, lambda op: () if is_end(op.type) else op.inputs)
 
     def results(x: Output[Any]) -> list[Output[Any]]:
         return [result for op in users.get(x, ()) for result in op.outputs]
 
-    return set(walk(subgraph.fed, results))
+    return set(walk(starts, results))
 
 
-def _inner_sums(subgraph: Subgraph, varying: set[Output[Any]]) -> list[Output[Any]]:
-    """The sums to which a constant is added.
+def _inner_sums(subgraph: Subgraph) -> list[Output[Any]]:
+    """The tensors to which a constant is added, and which Grappler may find to be sums.
 
-    Grappler would move the constant into the sum, and `1 - p + 1e-8` could then be 0.
+    It would move the constant into the sum, and `1 - p + 1e-8` could then be 0.
     """
+    varying = _following(subgraph, subgraph.fed, _USES_ONLY_SHAPE)
+    sums = [op for op in subgraph.ops if op.type in _SUMS]
+    summed = _following(subgraph, [op.outputs[0] for op in sums], _NEVER_SKIPPED)
     found = (
         x
-        for op in subgraph.ops
-        if op.type in _SUMS and not varying.issuperset(op.inputs)
+        for op in sums
+        if not varying.issuperset(op.inputs)
         for x in op.inputs
-        if x.op.type in _SUMS and x in varying and kind_of(x.dtype) != "int"
+        if x in summed and x in varying and kind_of(x.dtype) != "int"
     )
     return list(dict.fromkeys(found))
 
 
-def _nan_sources(subgraph: Subgraph, varying: set[Output[Any]]) -> list[Output[Any]]:
+def _nan_sources(subgraph: Subgraph) -> list[Output[Any]]:
     """The tensors where a NaN may start that a merged ReLU would hide."""
     ops, fed = subgraph.ops, set(subgraph.fed)
+    varying = _following(subgraph, subgraph.fed)
 
     def sources(op: Operation) -> list[Operation]:
         return [x.op for x in op.inputs if x not in fed]

@@ -92,6 +92,8 @@ def _build(op: Operation, inputs: Tensors, depth: int) -> tuple[Tensors, Tensors
         raise OpsmithValueError(
             f"{label_of(op)}: it needs a Graph, and cannot be part of a tf.function"
         )
+    if op.type == "DisableCopyOnRead" and tf.__internal__.get_enclosing_xla_context():
+        return [], [tf.no_op(op.name)]  # XLA cannot take this hint, and needs none.
     kind = op.type.removeprefix("Stateless")
     is_flow = kind in ("If", "Case", "While")
     if is_flow and any(x.op.type == "TensorArrayV3" for x in op.inputs):

@@ -12,10 +12,11 @@ from opsmith.errors import (
     OpsmithValueError,
 )
 from opsmith.graphs.backend import graph_of
-from opsmith.models.contents import settings_of, weights_of
+from opsmith.models.contents import entries_of, settings_of, tables_of, weights_of
 from opsmith.models.opening import Ends, Model, describe
 from opsmith.models.samples import as_array, difference, read_samples, seeded_inputs
 from opsmith.protos.tensor_names import parse_input
+from opsmith.wording import listing
 
 
 class Gap(NamedTuple):
@@ -51,6 +52,8 @@ def diff_models(old: Model, new: Model, samples: Sequence[str] = ()) -> ModelDif
     given = read_samples(samples, inputs)
     with _noting(found, "weights"):
         found.weights.extend(_weight_gaps(weights_of(old), weights_of(new)))
+    with _noting(found, "tables"):
+        _diff_tables(found, old, new)
     with _noting(found, "constants"):
         # Any change to the ops adds and removes some, which would bury the weights.
         settings = _weight_gaps(settings_of(old), settings_of(new))
@@ -91,6 +94,22 @@ def _gaps(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Gap]:
     for name in sorted(old.keys() | new.keys()):
         if old.get(name) != new.get(name):
             yield Gap(name, old.get(name), new.get(name))
+
+
+def _diff_tables(found: ModelDiff, old: Model, new: Model) -> None:
+    before, after = tables_of(old), tables_of(new)
+    names = sorted(before.keys() & after.keys())
+    found.weights.extend(
+        _weight_gaps(
+            entries_of(old, [before[name] for name in names]),
+            entries_of(new, [after[name] for name in names]),
+        )
+    )
+    if single := before.keys() ^ after.keys():
+        found.notes.append(
+            f"these tables were not compared, since only one model has each name: "
+            f"{listing(single)}"
+        )
 
 
 def _weight_gaps(

@@ -122,3 +122,23 @@ def test_diff_compares_vocabularies_and_not_their_paths(tmp_path, from_file):
     shutil.copytree(tmp_path / "old", tmp_path / "copy")
     assert not differing_weights(tmp_path / "old", tmp_path / "copy")
     assert differing_weights(tmp_path / "old", tmp_path / "new")["hash_table (values)"]
+
+
+def test_diff_compares_the_entries_of_a_dense_table_and_not_its_buckets(tmp_path):
+    for name, keys in (
+        ("old", [1, 17, 3]),
+        ("same", [3, 99, 17, 1]),
+        ("new", [1, 17, 4]),
+    ):
+        module = tf.Module()
+        module.table = table = tf.lookup.experimental.DenseHashTable(
+            tf.int64, tf.int64, 0, -1, -2, initial_num_buckets=16
+        )
+        table.insert(np.int64(keys), np.int64(keys))
+        table.remove(np.int64([99]))
+        lookup = tf.function(table.lookup).get_concrete_function(
+            tf.TensorSpec([1], tf.int64)
+        )
+        tf.saved_model.save(module, str(tmp_path / name), lookup)
+    assert not differing_weights(tmp_path / "old", tmp_path / "same")
+    assert [*differing_weights(tmp_path / "old", tmp_path / "new").values()] == [1, 1]

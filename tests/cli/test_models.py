@@ -14,6 +14,7 @@ from opsmith import (
     SavedModel,
     Session,
     TensorSpec,
+    cond,
 )
 from opsmith.graphs.walking import ancestors
 from opsmith.models.samples import difference
@@ -418,3 +419,14 @@ def test_a_constant_of_another_dtype_than_it_states(tmp_path, in_function):
     assert cause in opsmith("check", path, exit_code=1).stdout
     command = "run", path, "--input", saved(tmp_path / "x.npy", np.ones(4, np.float32))
     assert cause in opsmith(*command, exit_code=2).stderr
+
+
+def test_diff_pairs_functions_by_their_callers(tmp_path):
+    for name, first in ("old.pb", 2.0), ("new.pb", 2.5):
+        ops = Ops(graph := Graph())
+        x = ops.placeholder(Float32, shape=())
+        for factor in first, 10.0, 100.0, 1000.0:
+            x = cond(ops, x < 0, lambda _, x=x, f=factor: x * f, lambda _, x=x: x)
+        graph.save(tmp_path / name)
+    (gap,) = opsmith_json("diff", tmp_path / "old.pb", tmp_path / "new.pb")["weights"]
+    assert gap["difference"] == 0.5

@@ -237,6 +237,17 @@ def test_checking_for_a_nan_keeps_a_model_as_it_is(ops, session):
         (lambda ops, x: 1.0 - x + 2.0**-30, [1, 0], [2.0**-30, 1]),
         (lambda ops, x: 2.0**-30 + (x - x[::-1]), [1, 1], [2.0**-30] * 2),
         (lambda ops, x: x[::-1] - x + 2.0**-30, [1, 1], [2.0**-30] * 2),
+        (lambda ops, x: ops.stop_gradient(1.0 - x) + 2.0**-30, [1, 0], [2.0**-30, 1]),
+        (
+            lambda ops, x: ops.reshape(1.0 - x, [2]) * 1.0 + 2.0**-30,
+            [1, 0],
+            [2.0**-30, 1],
+        ),
+        (
+            lambda ops, x: 1.0 - x + ops.fill(ops.shape(x), 2.0**-30),
+            [1, 0],
+            [2.0**-30, 1],
+        ),
         (lambda ops, x: x + 2.0**23 - 2.0**23, [0.25, 1.75], [0, 2]),
         (
             lambda ops, x: (ops.bias_add(x[None], [-1.0, -1.0]) + 2.0**-30)[0],

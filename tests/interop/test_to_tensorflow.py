@@ -20,6 +20,7 @@ from opsmith import (
 )
 from opsmith.interop import to_tensorflow
 from opsmith.ops import Ops
+from opsmith.training import SGD
 
 X = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]], np.float32)
 W = np.linspace(-1, 1, 9, dtype=np.float32).reshape(3, 3)
@@ -443,3 +444,12 @@ def test_xla_differentiates_a_loop_that_has_a_limit():
         return y, tape.gradient(y, x)
 
     assert_array_equal(value_and_slope(tf.constant(2.0)), [16, 32])
+
+
+def test_xla_compiles_a_sparse_update():
+    def step(ops, table):
+        SGD(1).minimize(ops, ops.sum(ops.gather(table, [1, 1]), 0), [table])
+
+    table = tf.Variable([1.0, 2.0])
+    tf.function(to_tensorflow(step), jit_compile=True)(table)
+    assert_array_equal(table, [1, 0])
