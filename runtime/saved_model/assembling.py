@@ -13,6 +13,7 @@ from opsmith.protos.messages import MetaGraphDef, SignatureDef
 from opsmith.protos.tensor_names import free_name, parse_input
 from opsmith.saved_model import assets, init_ops, layout
 from opsmith.saved_model.assets import Asset
+from opsmith.saved_model.fed_gradients import take_rows_from_inputs
 from opsmith.saved_model.parts import Part
 from opsmith.state.checkpoints.nodes import SaverNodes
 from opsmith.state.holders import Holder
@@ -34,6 +35,7 @@ def assemble(
     for name, definition in definitions.items():
         meta_graph.signature_def[name].CopyFrom(part.renamed(definition))
     _add_output_nodes(meta_graph, prefix, graph, files)
+    take_rows_from_inputs(graph_def, prefix, part.source, definitions.values())
     init_ops.wire(graph_def, init)
     assets.check_apart(files, serving & init.ops)
     unused = graph.ops_by_name.keys() - {op.name for op in serving}

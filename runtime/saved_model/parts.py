@@ -12,6 +12,7 @@ from opsmith.errors import OpsmithError, OpsmithValueError
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.graph import OpGraph
 from opsmith.graphs.meta_graphs import file_header
+from opsmith.graphs.row_marks import feedable_rows
 from opsmith.graphs.walking import ancestors, in_graph_order, walk
 from opsmith.protos.messages import SignatureDef
 from opsmith.protos.op_kinds import INPUTS
@@ -113,6 +114,8 @@ def ops_between(
 ) -> set[Operation]:
     """The ops that run when these tensors are fed."""
     fed = set(fed)
+    # To feed the gradient of a gather also feeds the rows behind it.
+    fed |= {x for each in fed for pair in feedable_rows(each) for x in pair}
 
     def needs(op: Operation) -> list[Operation]:
         return [*[x.op for x in op.inputs if x not in fed], *op.control_inputs]
@@ -139,7 +142,7 @@ def _ends_and_cuts(
     ends = [op for each in definitions.values() for op in _ends(each, graph)]
     defaults = [x.op for x in inputs if x.op.type in INPUTS]
     always = set(ancestors([*defaults, *graph.init_ops, *graph.loader_ops]))
-    cuts = {x for x in inputs if x.op not in always}
+    cuts = {x for x in inputs if x.op not in always and not feedable_rows(x)}
     for each in definitions.values():
         if others := cuts.difference(_inputs(each, graph)):
             running = ops_run_by(each, graph)
