@@ -9,6 +9,7 @@ from opsmith.files.reading import MAX_MESSAGE_BYTES
 from opsmith.graphs.graph import OpGraph
 from opsmith.protos import wire
 from opsmith.protos.messages import GraphDef, NodeDef
+from opsmith.protos.op_kinds import LAST_WITHOUT_SCALAR_PLACEHOLDERS
 
 _NODE = wire.Headers(wire.GRAPH_NODE)
 
@@ -34,6 +35,11 @@ def to_graph_def(graph: OpGraph, strip_default_attrs: bool) -> GraphDef:
     other_bytes = graph.header.ByteSize() + sum(f.ByteSize() + 6 for f in functions)
     graph_def = GraphDef.FromString(encode_nodes(graph.ops, other_bytes))
     graph_def.MergeFrom(graph.header)
+    is_old = graph_def.versions.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS
+    is_lowered = is_old and graph.producer > LAST_WITHOUT_SCALAR_PLACEHOLDERS
+    # The version of an old import must not take a scalar placeholder's shape away.
+    if is_lowered and any(map(_is_scalar_placeholder, graph_def.node)):
+        graph_def.versions.producer = LAST_WITHOUT_SCALAR_PLACEHOLDERS + 1
     if functions:
         graph_def.library.function.extend(functions)
     if strip_default_attrs:
@@ -45,6 +51,11 @@ def to_graph_def(graph: OpGraph, strip_default_attrs: bool) -> GraphDef:
                 if node.op not in graph.library and graph.registry.knows(node.op):
                     _strip_defaults(node, graph.registry[node.op])
     return graph_def
+
+
+def _is_scalar_placeholder(node: NodeDef) -> bool:
+    has_shape = node.op == "Placeholder" and "shape" in node.attr
+    return has_shape and not node.attr["shape"].shape.ListFields()
 
 
 def _strip_defaults(node: NodeDef, schema: OpSchema) -> None:

@@ -87,6 +87,7 @@ def test_an_old_graph_without_removed_ops_disturbs_nothing(graph, ops):
     scalar = ops.placeholder(Float32, shape=())
     graph.import_graph_def(old)
     assert scalar.shape == ()
+    assert Graph.load(graph.to_graph_def()).output(scalar.name).shape == ()
     with Session(graph) as session:
         assert session.run(scalar + 1, {scalar: 1}) == 2
         graph.import_graph_def(old, prefix="again")
