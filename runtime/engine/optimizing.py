@@ -23,6 +23,7 @@ from opsmith.engine.program_copies import (
     Subgraph,
     Tensors,
     copy_program,
+    magnifies_rounding,
     return_free_memory,
 )
 from opsmith.errors import DeadlineExceededError, EngineError, OpsmithError
@@ -146,6 +147,8 @@ class _FrozenProgram:
         if not budget.copies or size > budget.size:
             return
         if any(_may_sum_nothing(self._native.mirror, op) for op in self._subgraph.ops):
+            return
+        if magnifies_rounding(self._subgraph):
             return
         try:
             copy = copy_program(self._native, program, self._subgraph)

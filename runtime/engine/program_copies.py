@@ -34,6 +34,15 @@ _MAKES_NAN = re.compile(
     r"|Bitcast|StringToNumber|Decode\w+|Parse\w+"
 ).fullmatch
 
+# Grappler turns `x / 41` into `x * (1 / 41)`, whose floor is 0 for 41.
+_MAY_ROUND_ANEW = re.compile(
+    r"(Real)?Div|Mul|Conv[23]D|Depthwise\w+|\w*MatMul\w*"
+).fullmatch
+_STEPS = re.compile(
+    r"Floor(Div|Mod)?|Ceil|Round|Rint|(Truncate)?Mod|Sign|Bucketize|(Lower|Upper)Bound"
+    r"|(Not)?Equal|(Less|Greater)(Equal)?"
+).fullmatch
+
 _SUMS = "Add", "AddV2", "Sub", "BiasAdd"
 _USES_ONLY_SHAPE = re.compile(r"ShapeN?|Size|Rank|(Ones|Zeros)Like").fullmatch
 # Grappler removes many kinds of op where they change nothing, but never these.
@@ -89,6 +98,25 @@ def _following(
     return set(walk(starts, results))
 
 
+def magnifies_rounding(subgraph: Subgraph) -> bool:
+    """Whether a changed last bit could change a result by a whole step."""
+    varying = _following(subgraph, subgraph.fed)
+    products = [op.outputs[0] for op in subgraph.ops if _MAY_ROUND_ANEW(op.type)]
+    inexact = _following(
+        subgraph, [x for x in products if x in varying and _is_float(x)]
+    )
+    return any(
+        x in inexact and _is_float(x)
+        for op in subgraph.ops
+        if _STEPS(op.type) or (op.type == "Cast" and not _is_float(op.outputs[0]))
+        for x in op.inputs
+    )
+
+
+def _is_float(x: Output[Any]) -> bool:
+    return kind_of(x.dtype) in ("float", "complex")
+
+
 def _inner_sums(subgraph: Subgraph) -> list[Output[Any]]:
     """The tensors to which a constant is added, and which Grappler may find to be sums.
 
@@ -102,7 +130,7 @@ def _inner_sums(subgraph: Subgraph) -> list[Output[Any]]:
         for op in sums
         if not varying.issuperset(op.inputs)
         for x in op.inputs
-        if x in summed and x in varying and kind_of(x.dtype) != "int"
+        if x in summed and x in varying and _is_float(x)
     )
     return list(dict.fromkeys(found))
 

@@ -353,3 +353,19 @@ def test_closing_frees_the_copy(session, x, y):
     (copy,) = map(weakref.ref, session._runner.native._side_sessions)
     session.close()
     assert copy() is None
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda ops, x: ops.floor(x),
+        lambda ops, x: ops.cast(x, Int32),
+        lambda ops, x: ops.greater_equal(x, 1.0),
+    ],
+)
+def test_no_changed_last_bit_reaches_a_step(ops, session, x, y, step):
+    total = ops.placeholder(Float32, shape=())
+    fetches = y, step(ops, total / 41.0)
+    for _ in range(8):
+        session.run(fetches, {x: IMAGE, total: 100})
+    assert session.run(fetches, {x: IMAGE, total: 41})[1] == 1
