@@ -127,7 +127,7 @@ def close_short_paths(monkeypatch):
     monkeypatch.setattr(builder, "simple_kind", lambda value: None)
     monkeypatch.setattr(literals, "simple_dtype", lambda value: None)
     monkeypatch.setattr(literals, "_ARRAY_KINDS", {})
-    monkeypatch.setattr(graph_api, "fixed_slice", lambda x, key: None)
+    monkeypatch.setattr(graph_api, "_fixed_slicer", lambda: lambda x, key: None)
 
 
 @pytest.mark.parametrize(("env", "seed"), [(Graph, 0), (Graph, 1), (Eager, 2)])
