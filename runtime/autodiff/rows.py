@@ -13,7 +13,7 @@ from opsmith.core.operands import Operand, Output, is_lazy, output_of
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope, altered, plain
 from opsmith.graphs.backend import backend_of
-from opsmith.graphs.known_values import stated_shape
+from opsmith.graphs.known_values import known_shape, stated_shape
 from opsmith.graphs.row_marks import spreading_ops
 from opsmith.ops import Ops
 from opsmith.protos.op_kinds import ROWS_ATTR, SHAPES_ATTR
@@ -125,8 +125,6 @@ def joined(scope: Scope, parts: Sequence[Rows]) -> Rows:
         shape = ops.concat_v2([ops.size(ids)[None], row_shape], 0)
         all_values.append(ops.reshape(values, shape))
         all_ids.append(ops.reshape(ops.cast(ids, Int64) if is_mixed else ids, [-1]))
-    if len(parts) == 1:
-        return Rows(all_values[0], all_ids[0], parts[0].length)
     return Rows(
         ops.concat_v2(all_values, 0), ops.concat_v2(all_ids, 0), parts[0].length
     )
@@ -134,13 +132,17 @@ def joined(scope: Scope, parts: Sequence[Rows]) -> Rows:
 
 def distinct(scope: Scope, parts: Sequence[Rows]) -> Rows:
     """The parts as one, whose ids are a vector without repeats."""
-    ops, (values, ids, length) = Ops(scope), joined(scope, parts)
-    unique, places = ops.unique(ids)
+    ops = Ops(scope)
+    values, ids, length = parts[0] if len(parts) == 1 else joined(scope, parts)
+    is_flat = known_shape(ids).rank == 1
+    unique, places = ops.unique(ids if is_flat else ops.reshape(ids, [-1]))
     if backend_of(scope.env).is_function:
         # XLA pads a vector whose length varies, and its Unique counts the padding too.
         is_real = ops.range(0, ops.size(places), 1) < ops.size(ids)
         places = ops.select_v2(is_real, places, -1).output
         is_used = ops.range(0, ops.size(unique), 1) <= ops.max(places, 0)
         unique = ops.gather_nd(unique, ops.where(is_used)).output
+    if not is_flat:
+        places = ops.reshape(places, ops.shape(ids)).output
     totals = ops.unsorted_segment_sum(values, places, ops.size(unique))
     return Rows(totals, unique, length)

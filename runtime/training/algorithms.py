@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opsmith.autodiff.differentiate import refusal
-from opsmith.autodiff.rows import Rows, distinct, joined
+from opsmith.autodiff.rows import Rows, distinct
 from opsmith.core.bindings import Op
 from opsmith.core.operands import Operand
 from opsmith.ops import Ops
 from opsmith.training.arguments import Variable, as_variables
 from opsmith.training.optimizer import Optimizer, Rate
-from opsmith.values.dtypes import BFloat16, Float16
 from opsmith.values.literals import to_array
 
 
@@ -25,11 +24,8 @@ class SGD(Optimizer):
         return ops.resource_apply_gradient_descent(variable.handle, rate, gradient)
 
     def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
-        if variable.dtype in (Float16, BFloat16):
-            # Taken one at a time, the small steps of a repeated row would round away.
-            rows = distinct(ops, parts)
-        else:
-            rows = parts[0] if len(parts) == 1 else joined(ops, parts)
+        # Taken one at a time, the small steps of a repeated row would round away.
+        rows = distinct(ops, parts)
         steps = ops.mul(rows.values, self._rate(ops, variable))
         return ops.resource_scatter_sub(variable.handle, rows.ids, steps)
 

@@ -14,6 +14,7 @@ from opsmith import (
     Int32,
     OpsmithError,
     ResourceVariable,
+    SavedModel,
     Session,
     TensorSpec,
     cond,
@@ -509,3 +510,41 @@ def test_saving_after_a_gather_copies_no_table(tmp_path):
             session.save({str(tmp_path / "after")!r})
             assert peak() < before + 64
     """)
+
+
+def test_the_small_steps_of_a_repeated_row_add_up():
+    ops = Ops(Eager())
+    table = ResourceVariable.create(ops, [100.0, 100.0])
+    with GradientTape() as tape:
+        loss = ops.mean(ops.gather(table, np.zeros(50_000, np.int32)), 0)
+    SGD(0.1).apply_gradients(ops, tape.gradient(loss, [table]), [table])
+    np.testing.assert_allclose(table.numpy(), [99.9, 100], atol=1e-3)
+
+
+@pytest.mark.parametrize("prune", [False, True])
+@pytest.mark.parametrize("gathers", [1, 2])
+def test_tensorflow_uses_a_gradient_that_a_signature_takes(tmp_path, gathers, prune):
+    import tensorflow as tf
+
+    ops = Ops(graph := Graph())
+    table = ResourceVariable.create(ops, np.ones((3, 1), np.float32))
+    ids = ops.placeholder(Int32, shape=[2])
+    (gradient,) = gradients(
+        ops, [ops.gather(table, ids) for _ in range(gathers)], table
+    )
+    step = SGD(1).apply_gradients(ops, [gradient], [table])
+    after = {"after": table.read(ops.with_control_dependencies([step]))}
+    fed, v1 = np.float32([[1], [2], [3]]), tf.compat.v1
+    for name, more in ("one", {}), ("two", {"train": ({"ids": ids}, after)}):
+        signatures = {"apply": ({"gradient": gradient}, after), **more}
+        SavedModel.export(tmp_path / name, Session(graph), signatures, prune=prune)
+        ours = SavedModel.load(tmp_path / name).signatures
+        assert ours["apply"](gradient=fed)["after"].ravel().tolist() == [0, -1, -2]
+        if more:
+            assert ours["train"](ids=[0, 0])["after"][0] == -2 * gathers
+        with v1.Session(graph=tf.Graph()) as session:
+            loaded = v1.saved_model.load(session, ["serve"], str(tmp_path / name))
+            theirs = loaded.signature_def["apply"]
+            feeds = {theirs.inputs["gradient"].name: fed}
+            found = session.run(theirs.outputs["after"].name, feeds)
+        assert found.ravel().tolist() == [0, -1, -2]
