@@ -529,9 +529,9 @@ def test_tensorflow_uses_a_gradient_that_a_signature_takes(tmp_path, gathers, pr
     ops = Ops(graph := Graph())
     table = ResourceVariable.create(ops, np.ones((3, 1), np.float32))
     ids = ops.placeholder(Int32, shape=[2])
-    (gradient,) = gradients(
-        ops, [ops.gather(table, ids) for _ in range(gathers)], table
-    )
+    # The gathers differ, since Grappler ignores the feed of any sum of equal terms.
+    rows = [ops.gather(table, x) for x in (ids, ids[::-1])[:gathers]]
+    (gradient,) = gradients(ops, rows, table)
     step = SGD(1).apply_gradients(ops, [gradient], [table])
     after = {"after": table.read(ops.with_control_dependencies([step]))}
     fed, v1 = np.float32([[1], [2], [3]]), tf.compat.v1
