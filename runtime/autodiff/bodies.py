@@ -133,7 +133,7 @@ class Forward:
                 found = run_steps(ops, steps_between(sources, targets), pairs, sources)
                 for place, source, grad in zip(wanted, sources, found, strict=True):
                     if place in may_be_sparse and (parts := rows_of(grad)):
-                        rows = parts[0] if len(parts) == 1 else joined(ops, parts)
+                        rows = joined(ops, parts)
                         results[place], *sparse[place] = (
                             as_output(ops, each) for each in rows
                         )

@@ -115,7 +115,9 @@ def rows_of(gradient: object) -> list[Rows]:
 
 
 def joined(scope: Scope, parts: Sequence[Rows]) -> Rows:
-    """The parts as one, whose ids are a vector."""
+    """The parts as one."""
+    if len(parts) == 1:
+        return parts[0]
     ops = Ops(scope)
     is_mixed = len({part.ids.dtype for part in parts}) > 1
     all_values: list[Operand[Any]] = []
@@ -133,7 +135,7 @@ def joined(scope: Scope, parts: Sequence[Rows]) -> Rows:
 def distinct(scope: Scope, parts: Sequence[Rows]) -> Rows:
     """The parts as one, whose ids are a vector without repeats."""
     ops = Ops(scope)
-    values, ids, length = parts[0] if len(parts) == 1 else joined(scope, parts)
+    values, ids, length = joined(scope, parts)
     is_flat = known_shape(ids).rank == 1
     unique, places = ops.unique(ids if is_flat else ops.reshape(ids, [-1]))
     if backend_of(scope.env).is_function:

@@ -1,10 +1,10 @@
 """The optimizers. Each updates a whole variable, or only the rows that were gathered."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from opsmith.autodiff.differentiate import refusal
-from opsmith.autodiff.rows import Rows, distinct
+from opsmith.autodiff.rows import Rows
 from opsmith.core.bindings import Op
 from opsmith.core.operands import Operand
 from opsmith.ops import Ops
@@ -23,9 +23,7 @@ class SGD(Optimizer):
         rate = self._rate(ops, variable)
         return ops.resource_apply_gradient_descent(variable.handle, rate, gradient)
 
-    def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
-        # Taken one at a time, the small steps of a repeated row would round away.
-        rows = distinct(ops, parts)
+    def _update_rows(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
         steps = ops.mul(rows.values, self._rate(ops, variable))
         return ops.resource_scatter_sub(variable.handle, rows.ids, steps)
 
@@ -66,8 +64,8 @@ class Momentum(Optimizer):
             use_nesterov=self.nesterov,
         )
 
-    def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
-        (velocity,), rows = self._state(ops, variable), distinct(ops, parts)
+    def _update_rows(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
+        (velocity,) = self._state(ops, variable)
         return ops.resource_sparse_apply_momentum(
             variable.handle,
             velocity.handle,
@@ -143,10 +141,7 @@ class Adam(Optimizer):
         )
         return ops.with_control_dependencies([update, *advances]).no_op()
 
-    def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
-        return self._update_distinct(ops, variable, distinct(ops, parts))
-
-    def _update_distinct(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
+    def _update_rows(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
         """TensorFlow has no sparse Adam op, so this does the dense op's arithmetic."""
         *_, m, v = self._state(ops, variable)
         (power1, power2), updates = self._advance(ops, variable)
@@ -206,13 +201,13 @@ class AdamW(Adam):
             ops = ops.with_control_dependencies([variable.assign_sub(ops, decay)])
         return super()._update(ops, variable, gradient)
 
-    def _update_distinct(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
+    def _update_rows(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
         if variable not in self._exempt:
             old = ops.resource_gather(variable.handle, rows.ids, variable.dtype)
             decay = old * self._decay(ops, variable)
             decayed = ops.resource_scatter_sub(variable.handle, rows.ids, decay)
             ops = ops.with_control_dependencies([decayed])
-        return super()._update_distinct(ops, variable, rows)
+        return super()._update_rows(ops, variable, rows)
 
     def _decay(self, ops: Ops, variable: Variable) -> Operand[Any]:
         share = ops.constant(self.weight_decay, variable.dtype)

@@ -2,11 +2,11 @@
 
 import abc
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from opsmith.autodiff.differentiate import gradients, refusal
-from opsmith.autodiff.rows import Rows, rows_of
+from opsmith.autodiff.rows import Rows, distinct, rows_of
 from opsmith.composites import Zeros
 from opsmith.core.bindings import Op
 from opsmith.core.environment import Environment
@@ -115,7 +115,8 @@ class Optimizer(abc.ABC):
     def _apply(self, ops: Ops, variable: Variable, gradient: _Gradient) -> Op:
         if isinstance(gradient, Operand):
             return self._update(ops, variable, gradient)
-        update = self._update_rows(ops, variable, gradient)
+        # Even SGD needs a repeated row's sum, since its small steps would round away.
+        update = self._update_rows(ops, variable, distinct(ops, gradient))
         # After a sparse op, TensorFlow copies the whole variable for each read, such as
         # the one that the next step's GatherV2 takes its rows from.
         after = ops.with_control_dependencies([update])
@@ -134,7 +135,8 @@ class Optimizer(abc.ABC):
         """Whether the gradient of a gather goes to `_update_rows`."""
         return False
 
-    def _update_rows(self, ops: Ops, variable: Variable, parts: Sequence[Rows]) -> Op:
+    def _update_rows(self, ops: Ops, variable: Variable, rows: Rows) -> Op:
+        """Updates these rows, whose ids are a vector without repeats."""
         raise NotImplementedError
 
     def _rate(self, scope: Scope, variable: Variable) -> OperandLike[Any]:
