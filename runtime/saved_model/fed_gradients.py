@@ -43,16 +43,14 @@ def take_rows_from_inputs(
 def _all_rows(own: str, gradient: Output[Any]) -> Iterator[NodeDef]:
     """The first part of a sum gets the gradient, and the others get zeros."""
     dense, dtype = gradient.name, gradient.dtype
-    zero, one, nothing = f"{own}zero", f"{own}one", f"{own}nothing"
-    for name, number, kind in (zero, 0, Int32), (one, 1, Int32), (nothing, 0, dtype):
-        value = np.array(number, kind.numpy_dtype)
-        yield new_node(name, "Const", dtype=kind, value=value)
+    zero, one = f"{own}zero", f"{own}one"
+    for name, number in (zero, 0), (one, 1):
+        yield new_node(name, "Const", dtype=Int32, value=np.array(number, np.int32))
     shape, length, every = f"{own}shape", f"{own}length", f"{own}every"
     yield new_node(shape, "Shape", dense, T=dtype, out_type=Int32)
     yield new_node(length, "Gather", shape, zero, Tparams=Int32, Tindices=Int32)
     yield new_node(every, "Range", zero, length, one, Tidx=Int32)
-    yield new_node(f"{own}values0", "Identity", dense, T=dtype)
     for place, (_, ids) in enumerate(feedable_rows(gradient)):
         yield new_node(f"{own}ids{place}", "Cast", every, SrcT=Int32, DstT=ids.dtype)
-        if place:  # Grappler would fold a ZerosLike, and wait for the fed op.
-            yield new_node(f"{own}values{place}", "Fill", shape, nothing, T=dtype)
+        op_type = "ZerosLike" if place else "Identity"
+        yield new_node(f"{own}values{place}", op_type, dense, T=dtype)
