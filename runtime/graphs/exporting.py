@@ -38,7 +38,7 @@ def to_graph_def(graph: OpGraph, strip_default_attrs: bool) -> GraphDef:
     is_old = graph_def.versions.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS
     is_lowered = is_old and graph.producer > LAST_WITHOUT_SCALAR_PLACEHOLDERS
     # The version of an old import must not take a scalar placeholder's shape away.
-    if is_lowered and any(map(_is_scalar_placeholder, graph_def.node)):
+    if is_lowered and any(map(is_scalar_placeholder, graph_def.node)):
         graph_def.versions.producer = LAST_WITHOUT_SCALAR_PLACEHOLDERS + 1
     if functions:
         graph_def.library.function.extend(functions)
@@ -53,7 +53,7 @@ def to_graph_def(graph: OpGraph, strip_default_attrs: bool) -> GraphDef:
     return graph_def
 
 
-def _is_scalar_placeholder(node: NodeDef) -> bool:
+def is_scalar_placeholder(node: NodeDef) -> bool:
     has_shape = node.op == "Placeholder" and "shape" in node.attr
     return has_shape and not node.attr["shape"].shape.ListFields()
 

@@ -8,6 +8,7 @@ from opsmith.core.operands import Operand, Output, read
 from opsmith.core.operation import Operation
 from opsmith.core.scope import Scope
 from opsmith.errors import OpsmithLookupError, OpsmithTypeError, OpsmithValueError
+from opsmith.graphs.exporting import is_scalar_placeholder
 from opsmith.graphs.graph import OpGraph, output_at
 from opsmith.graphs.library import Definition
 from opsmith.graphs.loading import load_nodes
@@ -121,11 +122,8 @@ def _check_input_map(
 
 def upgrade_placeholders(nodes: Iterable[NodeDef]) -> None:
     """Spells out the unknown rank that an old graph's `shape {}` means."""
-    for node in nodes:
-        if node.op == "Placeholder" and "shape" in node.attr:
-            shape = node.attr["shape"].shape
-            if not shape.dim:
-                shape.unknown_rank = True
+    for node in filter(is_scalar_placeholder, nodes):
+        node.attr["shape"].shape.unknown_rank = True
 
 
 def _add_all(

@@ -11,7 +11,7 @@ from opsmith.core.registry import Registry
 from opsmith.errors import OpsmithLookupError, OpsmithValueError
 from opsmith.graphs.backend import graph_of
 from opsmith.graphs.known_values import known_shape
-from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of
+from opsmith.models.opening import DEFAULT_SIGNATURE, Ends, Model, ends_of, key_of
 from opsmith.protos.op_kinds import INPUTS
 from opsmith.protos.tensor_names import components, parse_input
 from opsmith.transforms.pruning import cut
@@ -113,10 +113,7 @@ def named_tensors(
 ) -> dict[str, Output[Any]]:
     """Each name is a key of the signature, or else a tensor's."""
     tensors = {name: _tensor(model, keys.get(name, name)) for name in names}
-    return {
-        name if name in keys else name.removesuffix(":0"): x
-        for name, x in tensors.items()
-    }
+    return {name if name in keys else key_of(name): x for name, x in tensors.items()}
 
 
 def _tensor(model: Model, name: str) -> Output[Any]:

@@ -192,11 +192,11 @@ def ends_of(outputs: Sequence[Output[Any]], fed: Collection[Output[Any]] = ()) -
     used = [*outputs, *[x for op in needed for x in op.inputs]]
     inputs = [op.outputs[0] for op in needed if op.type in INPUTS]
     inputs += [x for x in used if x in fed]
-    return Ends(*[{key_of(x): x.name for x in side} for side in (inputs, outputs)])
+    return Ends(*[{key_of(x.name): x.name for x in side} for side in (inputs, outputs)])
 
 
-def key_of(tensor: Output[Any]) -> str:
-    return tensor.name.removesuffix(":0")
+def key_of(tensor_name: str) -> str:
+    return tensor_name.removesuffix(":0")
 
 
 def describe(tensor: Output[Any]) -> str:

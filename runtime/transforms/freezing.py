@@ -23,7 +23,6 @@ from opsmith.graphs.walking import (
     build_order,
     consumers,
     in_graph_order,
-    sources_of,
     walk,
 )
 from opsmith.protos.op_kinds import PLACEHOLDERS, VARIABLES
@@ -160,7 +159,7 @@ def _needed(
 ) -> tuple[list[Operation], list[Operation]]:
     """The ops to freeze, and those of them that set up a resource, such as a table."""
     spare = _unused_seed_updates(graph, ends)
-    serving = set(walk(ends, sources_of, spare))
+    serving = set(ancestors(ends, spare))
     others = [op for op in graph.ops if op not in serving]
     superseded = {
         op
